@@ -1,0 +1,1 @@
+"""Events, results, errors, requests and decisions. Nothing here does I/O."""

@@ -1,0 +1,165 @@
+"""What turns write on a tape: the payload of each kind of entry, and the marks that index them.
+
+These shapes are stored, so a field may be added with a default but never renamed or removed.
+"""
+
+from datetime import datetime
+from typing import Any, Literal
+
+from turnkit.core.calls import Call, FinalStatus
+from turnkit.core.events import Notice, PlanUpdated, Retrying
+from turnkit.core.interactions import Allow, Answer, Deny, Request
+from turnkit.core.messages import Attachment, Message
+from turnkit.core.results import TurnResult, Usage
+from turnkit.core.value import Value
+
+
+class Started(Value, frozen=True):
+    """A turn begins or resumes."""
+
+    turn_id: str
+    agent: str
+    resumed: bool = False
+    settings: dict[str, Any] = {}  # noqa: RUF012
+    """What `resume` restores: the folder, the policy and the like."""
+    rules: tuple[str, ...] = ()
+    """Rules that handlers have allowed for the rest of the tape, carried from turn to turn."""
+
+
+class Called(Value, frozen=True):
+    """The gate let a call through. Durable before its tool starts."""
+
+    call: Call
+    key: str
+    """The idempotency key."""
+    grant: str | None = None
+    """The id of the approved request that this call used up."""
+
+
+class Finished(Value, frozen=True):
+    """A call has its final status."""
+
+    _sensitive = ("output",)
+
+    call_id: str
+    status: FinalStatus
+    output: str = ""
+    attachments: tuple[Attachment, ...] = ()
+    call: Call | None = None
+    """The call, if it never started and so has no `call` entry."""
+
+
+class Asked(Value, frozen=True):
+    """Durable before anyone is asked."""
+
+    request: Request
+
+
+class Deferred(Value, frozen=True):
+    """The handler put a request off until `expires`."""
+
+    request_id: str
+    expires: datetime
+
+
+class Decided(Value, frozen=True):
+    """Anyone may append this, without the lease. The entry's date says when."""
+
+    request_id: str
+    decision: Allow | Deny | Answer
+    by: str
+
+
+class Control(Value, frozen=True):
+    """A wish for a running turn. Anyone may append this, without the lease."""
+
+    turn_id: str
+    action: Literal["cancel", "interrupt", "steer"]
+    text: str = ""
+
+
+class Spent(Value, frozen=True):
+    """What one model request used."""
+
+    usage: Usage
+    model: str | None = None
+
+
+class Handle(Value, frozen=True):
+    """The provider's id for its conversation, with what its driver needs to continue it."""
+
+    provider: str
+    id: str
+    state: dict[str, Any] = {}  # noqa: RUF012
+
+
+class Noted(Value, frozen=True):
+    event: Notice | PlanUpdated | Retrying
+
+
+class Anchor(Value, frozen=True):
+    """Context restarts here, from the summary and the messages in `kept`."""
+
+    name: str
+    summary: str = ""
+    kept: tuple[Message, ...] = ()
+
+
+class Forked(Value, frozen=True):
+    """The first entry of a fork's own, and the last of an import. All before it is history only."""
+
+    source: str | None = None
+    at_head: bool = False
+
+
+class Ended(Value, frozen=True):
+    """Durable before `run` returns. A turn that ends as `waiting` may start again."""
+
+    result: TurnResult[Any]
+
+
+Record = (
+    Started
+    | Message
+    | Called
+    | Finished
+    | Asked
+    | Deferred
+    | Decided
+    | Control
+    | Spent
+    | Handle
+    | Noted
+    | Anchor
+    | Forked
+    | Ended
+)
+
+KINDS: dict[type[Record], str] = {
+    Started: "turn_started",
+    Message: "message",
+    Called: "call",
+    Finished: "result",
+    Asked: "request",
+    Deferred: "deferral",
+    Decided: "decision",
+    Control: "control",
+    Spent: "usage",
+    Handle: "handle",
+    Noted: "event",
+    Anchor: "anchor",
+    Forked: "fork",
+    Ended: "turn_ended",
+}
+
+# A mark is a key, unique in its store, that points at one entry. These prefixes take an id.
+TURN = "turn/"
+"""On a turn's first entry, for good: an id can be used once."""
+UNFINISHED = "unfinished/"
+"""On a turn's first entry, until the turn ends otherwise than as `waiting`."""
+REQUEST = "request/"
+"""On a request, for good."""
+PENDING = "pending/"
+"""On a request, until it is decided."""
+DECISION = "decision/"
+"""On a decision, for good: the first one wins."""
