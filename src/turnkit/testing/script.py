@@ -1,0 +1,115 @@
+"""Chooses the reply to each request. No I/O."""
+
+import re
+from collections import deque
+from collections.abc import Sequence
+from dataclasses import replace
+
+from turnkit.core.results import Usage
+from turnkit.testing.actions import (
+    Action,
+    Delegate,
+    Fail,
+    Hang,
+    Raw,
+    Say,
+    Step,
+    Think,
+    Use,
+    actions_of,
+)
+from turnkit.testing.calls import missing, parts_for
+from turnkit.testing.reply import Call, Part, Reply, new_id
+from turnkit.testing.request import AUXILIARY, Refusal, Request
+
+_AGENT_ID = re.compile(r'"agent_id":\s*"([^"]+)"')
+
+SUBAGENT_WAIT_MS = 600_000
+"""How long Codex is told to wait for a subagent."""
+
+
+class Script:
+    """Steps, served in order."""
+
+    def __init__(self, steps: Sequence[Step], otherwise: Step | None, usage: Usage) -> None:
+        for step in (*steps, otherwise):
+            if step is not None and not callable(step):
+                actions_of(step)
+        self._steps = deque(steps)
+        self._length = len(steps)
+        self._otherwise = otherwise
+        self.usage = usage
+        self._subagents: dict[str, Sequence[Step]] = {}
+        self._searching: dict[str, list[Action]] = {}
+        self._spawning: set[str] = set()
+        self._failed: tuple[str, Fail] | None = None
+
+    def aside(self, request: Request) -> Reply | None:
+        """The reply to a request that only one CLI makes, and which therefore takes no step."""
+        if request.history and request.history[0].text.startswith("You are a title generator"):
+            return Reply([Say("Scripted conversation")])
+        if not (self._searching or self._spawning):
+            return None
+        agents = []
+        for item in request.history:
+            if item.kind == "result" and item.id in self._searching:
+                return self._perform(self._searching.pop(item.id), request, may_search=False)
+            if item.kind == "result" and item.id in self._spawning:
+                self._spawning.remove(item.id)
+                agents += _AGENT_ID.findall(item.text)
+        # Codex's subagents run in the background until the parent asks to wait for them.
+        waits = (Use("wait_agent", targets=[a], timeout_ms=SUBAGENT_WAIT_MS) for a in agents)
+        calls = [call for wait in waits for call in parts_for(wait, request) or ()]
+        return Reply([replace(call, id=new_id(AUXILIARY)) for call in calls]) if calls else None
+
+    def reply(self, request: Request) -> Reply:
+        """Take the next step."""
+        step = self._next(request)
+        while callable(step):
+            step = step(request)
+        self._failed = (request.prompt, step) if isinstance(step, Fail) else None
+        return self._perform(actions_of(step), request, may_search="tool_search" in request.tools)
+
+    def _next(self, request: Request) -> Step:
+        if self._subagents and (steps := self._subagents.get(request.prompt.strip())):
+            if request.step < len(steps):
+                return steps[request.step]
+            ended = f"the subagent's script has ended: it had {len(steps)} step(s)"
+        elif self._steps:
+            return self._steps.popleft()
+        else:
+            ended = f"the script has ended: it had {self._length} step(s)"
+        if self._otherwise is not None:
+            return self._otherwise
+        if self._failed and self._failed[0] == request.prompt:
+            return self._failed[1]  # CLIs retry even a 400, and report only the last error.
+        raise Refusal(ended)
+
+    def _perform(self, actions: list[Action], request: Request, may_search: bool) -> Reply:
+        parts: list[Part] = []
+        for action in actions:
+            if isinstance(action, Fail | Hang | Raw):
+                return Reply(parts, self.usage, action)
+            if isinstance(action, Say | Think):
+                parts.append(action)
+                continue
+            found = parts_for(action, request)
+            if found is None and may_search:
+                return self._search(actions)
+            parts += found or missing(action, request)
+            if isinstance(action, Delegate):
+                self._subagents[action.prompt.strip()] = action.steps
+                self._spawning |= {
+                    p.id for p in parts if isinstance(p, Call) and p.name == "spawn_agent"
+                }
+        return Reply(parts, self.usage)
+
+    def _search(self, actions: list[Action]) -> Reply:
+        """Codex shows most tools only after a search, so put the step off until then."""
+        words = [action.name for action in actions if isinstance(action, Use)]
+        if any(isinstance(action, Delegate) for action in actions):
+            words += ["spawn_agent", "wait_agent"]
+        query = " ".join(words or [type(action).__name__ for action in actions])
+        call = Call("tool_search", {"query": query, "limit": 32}, id=new_id(AUXILIARY))
+        self._searching[call.id] = actions
+        return Reply([call])
