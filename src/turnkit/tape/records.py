@@ -14,6 +14,15 @@ from turnkit.core.results import TurnResult, Usage
 from turnkit.core.value import Value
 
 
+class Cut(Value, frozen=True):
+    """A call that started and never finished. A repeat of it inherits its idempotency key."""
+
+    call: Call
+    key: str
+    lost: bool = False
+    """Whether its host died, and it is not idempotent: a repeat then needs approval."""
+
+
 class Started(Value, frozen=True):
     """A turn begins or resumes."""
 
@@ -24,6 +33,8 @@ class Started(Value, frozen=True):
     """What `resume` restores: the folder, the policy and the like."""
     rules: tuple[str, ...] = ()
     """Rules that handlers have allowed for the rest of the tape, carried from turn to turn."""
+    cut: tuple[Cut, ...] = ()
+    """The calls that the turn before left unfinished."""
 
 
 class Called(Value, frozen=True):
@@ -34,6 +45,7 @@ class Called(Value, frozen=True):
     """The idempotency key."""
     grant: str | None = None
     """The id of the approved request that this call used up."""
+    idempotent: bool = False
 
 
 class Finished(Value, frozen=True):
@@ -47,6 +59,8 @@ class Finished(Value, frozen=True):
     attachments: tuple[Attachment, ...] = ()
     call: Call | None = None
     """The call, if it never started and so has no `call` entry."""
+    lost: bool = False
+    """Whether the host died while it ran."""
 
 
 class Asked(Value, frozen=True):
@@ -83,6 +97,10 @@ class Spent(Value, frozen=True):
 
     usage: Usage
     model: str | None = None
+    delegated: bool = False
+    """Whether this repeats what a delegate has on its own tape."""
+    calls: int = 0
+    """The tool calls that a delegate made."""
 
 
 class Handle(Value, frozen=True):
@@ -155,6 +173,8 @@ KINDS: dict[type[Record], str] = {
 # A mark is a key, unique in its store, that points at one entry. These prefixes take an id.
 TURN = "turn/"
 """On a turn's first entry, for good: an id can be used once."""
+ENDED = "ended/"
+"""On a turn's last entry, once it can never start again."""
 UNFINISHED = "unfinished/"
 """On a turn's first entry, until the turn ends otherwise than as `waiting`."""
 REQUEST = "request/"
@@ -163,3 +183,5 @@ PENDING = "pending/"
 """On a request, until it is decided."""
 DECISION = "decision/"
 """On a decision, for good: the first one wins."""
+BUDGET = "budget/"
+"""On each entry that draws on a named budget: the name, a slash and an id that sorts by time."""

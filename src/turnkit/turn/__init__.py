@@ -1,0 +1,1 @@
+"""What every turn shares, whatever kind of agent drives it."""
