@@ -1,0 +1,93 @@
+"""Where a path leads, and which files need more care than their folder says."""
+
+import os
+import re
+from collections.abc import Iterator
+from fnmatch import fnmatchcase
+
+from turnkit.core.calls import Kind
+from turnkit.policy.effects import Access, Sweep, Unclear
+
+MAX_PATH = 4096
+"""The longest path that is resolved, in characters."""
+MAX_ENTRIES = 50_000
+"""The most folder entries that are looked at for one recursive search."""
+
+_SECRET = re.compile(
+    r"""(^|/)(
+        \.env(?!.*\.(example|sample|template|dist)$)([.*_-][^/]*)?$ | [^/]*\.(env|pem|key|p12|pfx)$
+      | (\.envrc|\.netrc|\.npmrc|\.pypirc|\.pgpass|\.git-credentials|\.?credentials\.json)$
+      | id_(rsa|dsa|ecdsa|ed25519)$ | [^/]*\.tfstate$
+      | (\.ssh|\.aws|\.gnupg|\.kube|\.docker/config\.json|(\.codex|opencode)/auth\.json)(/|$)
+    )""",
+    re.IGNORECASE | re.VERBOSE,
+)
+_RUNS_LATER = re.compile(
+    r"""(^|/)(
+        \.(git|claude|codex|opencode|agents|turnkit|cursor|vscode|idea|husky|githooks|devcontainer)
+      | \.github/workflows | \.gitlab-ci\.yml | \.pre-commit-config\.yaml | \.git(config|modules)
+      | \.mcp\.json | \.claude\.json | opencode\.jsonc? | turnkit\.toml
+      | \.(bashrc|bash_profile|profile|zshrc|zshenv|zprofile)
+      | (?-i:HEAD)$  # It makes a folder a bare repository, whose config git obeys.
+      | -[^/]*$      # A glob turns it into an option.
+    )(/|$)""",
+    re.IGNORECASE | re.VERBOSE,
+)
+_DEPENDENCIES = frozenset({".git", ".venv", "venv", "node_modules", "__pycache__", ".tox"})
+
+
+def is_secret(path: str) -> bool:
+    return _SECRET.search(path) is not None
+
+
+def runs_later(path: str) -> bool:
+    return _RUNS_LATER.search(path) is not None
+
+
+def below(folder: str, path: str) -> str | None:
+    """`path` from `folder`, which is "" for the folder itself and None outside it."""
+    if path == folder:
+        return ""
+    prefix = folder.rstrip("/") + "/"
+    return path[len(prefix) :] if path.startswith(prefix) else None
+
+
+def accesses(kind: Kind, path: str | None, cwd: str | None, guessed: bool = False) -> list[Access]:
+    """The places that `path` can mean."""
+    if path is None or len(path) > MAX_PATH or (cwd is None and not path.startswith("/")):
+        return [Access(kind, guessed, path=None, real=None)]
+    joined = "/" + os.path.join(cwd or "", path).lstrip("/")
+    plain = os.path.normpath(joined)
+    # The kernel takes `link/..` from the link's target, and many tools cancel the two first.
+    readings = [joined, plain] if ".." in joined else [plain]
+    # /proc/self would resolve to this process, not to the tool's.
+    reals = [plain] if plain.startswith("/proc/") else map(os.path.realpath, readings)
+    return [Access(kind, guessed, path=plain, real=real) for real in dict.fromkeys(reals)]
+
+
+def swept(sweep: Sweep) -> Iterator[Access]:
+    """The files that a recursive search would read."""
+    folders, entries = [sweep.folder], 0
+    while folders:
+        for entry in listing(folders.pop()):
+            if (entries := entries + 1) > MAX_ENTRIES:
+                raise Unclear(f"it searches more than {MAX_ENTRIES} files: name a smaller folder")
+            if not sweep.names and entry.name.startswith("."):
+                continue
+            if entry.is_symlink():
+                if sweep.follows_links:
+                    raise Unclear("it follows symlinks while it searches")
+            elif entry.is_dir():
+                if sweep.follows_links or entry.name not in _DEPENDENCIES:
+                    folders.append(entry.path)
+            elif not sweep.names or any(fnmatchcase(entry.name, name) for name in sweep.names):
+                yield Access("read", path=entry.path, real=entry.path)
+
+
+def listing(folder: str) -> Iterator[os.DirEntry[str]]:
+    """A folder's entries, or none where a command would find none either."""
+    try:
+        with os.scandir(folder) as entries:
+            yield from entries
+    except OSError:
+        return
