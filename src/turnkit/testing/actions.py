@@ -166,14 +166,14 @@ Step: TypeAlias = str | Action | Sequence[str | Action] | Callable[[Request], "S
 
 def actions_of(step: Step) -> list[Action]:
     """The actions of a step that is not a function."""
-    items = step if isinstance(step, list | tuple) else [step]
-    actions = [Say(item) if isinstance(item, str) else item for item in items]
-    for action in actions:
-        if not isinstance(action, Action):
+    actions: list[Action] = []
+    for item in step if isinstance(step, list | tuple) else [step]:
+        if not isinstance(item, str | Action):
             raise UsageError(
                 "a step is a string, an action, a list of those, or a function of the request, "
-                f"not {type(action).__name__}"
+                f"not {type(item).__name__}"
             )
-        if isinstance(action, Raw) and len(actions) > 1:
-            raise UsageError("Raw is a whole response, so it cannot share a step")
+        actions.append(Say(item) if isinstance(item, str) else item)
+    if len(actions) > 1 and any(isinstance(action, Raw) for action in actions):
+        raise UsageError("Raw is a whole response, so it cannot share a step")
     return actions

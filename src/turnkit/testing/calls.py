@@ -22,31 +22,49 @@ from turnkit.testing.actions import (
     Use,
     Write,
 )
-from turnkit.testing.reply import Call, Part
-from turnkit.testing.request import Refusal, Request, Tool
+from turnkit.testing.reply import Call
+from turnkit.testing.request import Json, Refusal, Request, Tool
 
 _CWD = re.compile(r"<cwd>(.+?)</cwd>|(?:Primary working|Working) directory: (.+)")
 """Where each CLI tells the model its folder."""
 
 
-def parts_for(action: ToolAction, request: Request) -> list[Part] | None:
-    """What the model sends to do `action`, or None if no tool on offer does it."""
+def calls_for(action: ToolAction, request: Request) -> list[Call] | None:
+    """The calls that do `action`, or None if no tool on offer does it."""
+    offered = {tool.name: tool for tool in request.offered}
     if isinstance(action, Use):
-        tool = _named(action.name, request.offered)
+        tool = _named(action.name, offered)
         return [Call(tool.name, action.arguments, tool.namespace)] if tool else None
     if isinstance(action, Output):
-        return [_output(action.value, request)]
-    offered = {tool.name: tool for tool in request.offered}
+        tool = _named("StructuredOutput", offered) or _named("final_output", offered)
+        if tool is None:
+            return None
+        value = _shaped(action.value, tool.parameters)
+        return [Call(tool.name, value if isinstance(value, dict) else {"value": value})]
+    if isinstance(action, Plan) and "TaskCreate" in offered:  # Claude Code adds one item a call.
+        return [Call("TaskCreate", {"subject": s, "description": s}) for s in action.steps]
     for name, arguments in _spellings(action, request):
         if (tool := offered.get(name)) and _fits(arguments, tool):
             return [Call(name, arguments, tool.namespace)]
     return None
 
 
-def _named(name: str, offered: list[Tool]) -> Tool | None:
-    for pattern in ("{}", "mcp__.+__{}", ".+_{}"):
-        for tool in offered:
-            if re.fullmatch(pattern.format(re.escape(name)), tool.name):
+def without_tool(action: ToolAction, request: Request) -> Say | Call:
+    """What the model does when no tool on offer fits."""
+    if isinstance(action, Use):
+        return Call(action.name, action.arguments)  # As a confused model would.
+    if isinstance(action, Output):
+        return Say(to_json(_shaped(action.value, _response_schema(request.body))))
+    offered = ", ".join(request.tools) or "none"
+    raise Refusal(f"no tool can do {type(action).__name__}; the request offers: {offered}")
+
+
+def _named(name: str, offered: dict[str, Tool]) -> Tool | None:
+    # Codex has namespaces instead of `SERVER_` prefixes, and its own `view_image` is no `image`.
+    prefixes = ("", "mcp__.+__") if "exec_command" in offered else ("", "mcp__.+__", ".+_")
+    for prefix in prefixes:
+        for tool in offered.values():
+            if re.fullmatch(prefix + re.escape(name), tool.name):
                 return tool
     return None
 
@@ -57,12 +75,23 @@ def _fits(arguments: dict[str, object] | str, tool: Tool) -> bool:
     return not known or isinstance(arguments, str) or arguments.keys() <= known.keys()
 
 
-def _output(value: object, request: Request) -> Part:
-    value = msgspec.json.decode(to_json(value))
-    for name in ("StructuredOutput", "final_output"):
-        if tool := _named(name, request.offered):
-            return Call(tool.name, value if isinstance(value, dict) else {"value": value})
-    return Say(to_json(value))
+def _shaped(value: object, schema: Json | None) -> object:
+    """`value` as plain JSON, inside `{"value": ...}` if that is what the schema asks for."""
+    plain = msgspec.json.decode(to_json(value))
+    wanted = list((schema or {}).get("properties", ())) == ["value"]
+    wrapped = isinstance(plain, dict) and list(plain) == ["value"]
+    return {"value": plain} if wanted and not wrapped else plain
+
+
+def _response_schema(body: Json) -> Json | None:
+    for setting, key in (
+        ("text", "format"),
+        ("output_config", "format"),
+        ("response_format", "json_schema"),
+    ):
+        if form := (body.get(setting) or {}).get(key):
+            return dict(form.get("schema") or {})
+    return None
 
 
 def _spellings(
@@ -107,7 +136,9 @@ def _spellings(
             yield "update_plan", {"plan": [{"step": step, "status": "pending"} for step in steps]}
         case Delegate(prompt=prompt):
             task = {"description": "Delegated task", "prompt": prompt}
-            yield "Agent", {**task, "subagent_type": "general-purpose"}
+            general: Json = {**task, "subagent_type": "general-purpose"}
+            yield "Agent", {**general, "run_in_background": False}
+            yield "Agent", general
             yield "task", {**task, "subagent_type": "general"}
             yield "spawn_agent", {"message": prompt}
         case _:
@@ -129,7 +160,7 @@ def _marked(sign: str, text: str) -> str:
 
 
 def _hunk(file: Path, old: str, new: str) -> str:
-    """A patch replaces whole lines, so look in the file for the rest of those that `old` touches."""
+    """A patch replaces whole lines, so take the rest of those that `old` touches from the file."""
     try:
         before, found, after = file.read_text("utf-8", "replace").partition(old)
     except OSError:
@@ -140,11 +171,3 @@ def _hunk(file: Path, old: str, new: str) -> str:
         tail = "" if whole else "".join(after.partition("\n")[:2])
         old, new = head + old + tail, head + new + tail
     return _marked("-", old) + _marked("+", new)
-
-
-def missing(action: ToolAction, request: Request) -> list[Part]:
-    """A named tool is called though it is not on offer, as a confused model would call it."""
-    if isinstance(action, Use):
-        return [Call(action.name, action.arguments)]
-    offered = ", ".join(request.tools) or "none"
-    raise Refusal(f"no tool can do {type(action).__name__}; the request offers: {offered}")

@@ -13,7 +13,7 @@ AUXILIARY = "aux_"
 
 _INJECTED = re.compile(
     r"\s*(<(system-reminder|environment_context|turn_aborted|subagent_notification"
-    r"|user_shell_command|user_instructions|total_tokens)\b"
+    r"|task-notification|user_shell_command|user_instructions|total_tokens)\b"
     r"|# AGENTS\.md instructions|\[Request interrupted by user"
     r"|Continue from where you left off\.|Attached (image|media))"
 )
@@ -25,9 +25,12 @@ class Refusal(Exception):
 
 
 class Item(NamedTuple):
-    """One piece of a history. Calls and results have an `id`; a call's text is its arguments."""
+    """One piece of a history. A call's text is its arguments.
 
-    kind: Literal["system", "user", "assistant", "call", "result", "image"]
+    Calls, their results and the results of a tool search have the call's `id`.
+    """
+
+    kind: Literal["system", "user", "assistant", "call", "result", "search", "image"]
     text: str = ""
     id: str = ""
 

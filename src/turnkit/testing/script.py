@@ -11,6 +11,7 @@ from turnkit.testing.actions import (
     Delegate,
     Fail,
     Hang,
+    Output,
     Raw,
     Say,
     Step,
@@ -18,7 +19,7 @@ from turnkit.testing.actions import (
     Use,
     actions_of,
 )
-from turnkit.testing.calls import missing, parts_for
+from turnkit.testing.calls import calls_for, without_tool
 from turnkit.testing.reply import Call, Part, Reply, new_id
 from turnkit.testing.request import AUXILIARY, Refusal, Request
 
@@ -42,33 +43,38 @@ class Script:
         self._subagents: dict[str, Sequence[Step]] = {}
         self._searching: dict[str, list[Action]] = {}
         self._spawning: set[str] = set()
-        self._failed: tuple[str, Fail] | None = None
+        self._last: tuple[Request, Reply] | None = None
 
     def aside(self, request: Request) -> Reply | None:
         """The reply to a request that only one CLI makes, and which therefore takes no step."""
         if request.history and request.history[0].text.startswith("You are a title generator"):
             return Reply([Say("Scripted conversation")])
-        if not (self._searching or self._spawning):
-            return None
+        if self._last and _is_resent(request, *self._last):
+            return self._last[1]
         agents = []
-        for item in request.history:
-            if item.kind == "result" and item.id in self._searching:
+        for item in request.history if self._searching or self._spawning else ():
+            if item.kind == "search" and item.id in self._searching:
                 return self._perform(self._searching.pop(item.id), request, may_search=False)
             if item.kind == "result" and item.id in self._spawning:
                 self._spawning.remove(item.id)
                 agents += _AGENT_ID.findall(item.text)
         # Codex's subagents run in the background until the parent asks to wait for them.
         waits = (Use("wait_agent", targets=[a], timeout_ms=SUBAGENT_WAIT_MS) for a in agents)
-        calls = [call for wait in waits for call in parts_for(wait, request) or ()]
+        calls = [call for wait in waits for call in calls_for(wait, request) or ()]
         return Reply([replace(call, id=new_id(AUXILIARY)) for call in calls]) if calls else None
 
     def reply(self, request: Request) -> Reply:
         """Take the next step."""
-        step = self._next(request)
-        while callable(step):
-            step = step(request)
-        self._failed = (request.prompt, step) if isinstance(step, Fail) else None
-        return self._perform(actions_of(step), request, may_search="tool_search" in request.tools)
+        try:
+            request.check_pairs()
+            step = self._next(request)
+            while callable(step):
+                step = step(request)
+            reply = self._perform(actions_of(step), request, "tool_search" in request.tools)
+        except Exception as error:  # A step's function may raise anything.
+            reply = Reply([], fault=refusal(error))
+        self._last = request, reply
+        return reply
 
     def _next(self, request: Request) -> Step:
         if self._subagents and (steps := self._subagents.get(request.prompt.strip())):
@@ -81,8 +87,11 @@ class Script:
             ended = f"the script has ended: it had {self._length} step(s)"
         if self._otherwise is not None:
             return self._otherwise
-        if self._failed and self._failed[0] == request.prompt:
-            return self._failed[1]  # CLIs retry even a 400, and report only the last error.
+        fault = (
+            self._last[1].fault if self._last and self._last[0].prompt == request.prompt else None
+        )
+        if isinstance(fault, Fail):
+            return fault  # A client that retries reports only its last error.
         raise Refusal(ended)
 
     def _perform(self, actions: list[Action], request: Request, may_search: bool) -> Reply:
@@ -93,15 +102,13 @@ class Script:
             if isinstance(action, Say | Think):
                 parts.append(action)
                 continue
-            found = parts_for(action, request)
-            if found is None and may_search:
+            calls = calls_for(action, request)
+            if calls is None and may_search and not isinstance(action, Output):
                 return self._search(actions)
-            parts += found or missing(action, request)
+            parts += calls or [without_tool(action, request)]
             if isinstance(action, Delegate):
                 self._subagents[action.prompt.strip()] = action.steps
-                self._spawning |= {
-                    p.id for p in parts if isinstance(p, Call) and p.name == "spawn_agent"
-                }
+                self._spawning |= {call.id for call in calls or () if call.name == "spawn_agent"}
         return Reply(parts, self.usage)
 
     def _search(self, actions: list[Action]) -> Reply:
@@ -113,3 +120,20 @@ class Script:
         call = Call("tool_search", {"query": query, "limit": 32}, id=new_id(AUXILIARY))
         self._searching[call.id] = actions
         return Reply([call])
+
+
+def refusal(error: Exception) -> Fail:
+    """A 400 that names the cause. Clients would retry a 500, and hide it."""
+    kind = "" if isinstance(error, Refusal) else f"{type(error).__name__}: "
+    return Fail(400, f"scripted model: {kind}{error}")
+
+
+def _is_resent(request: Request, earlier: Request, reply: Reply) -> bool:
+    """Claude Code answers a 400 by sending the same conversation again with fewer features."""
+
+    def place(of: Request) -> object:
+        return of.body.get("metadata"), [item for item in of.history if item.is_prompt], of.step
+
+    refused = isinstance(reply.fault, Fail) and reply.fault.status == 400
+    from_claude = request.headers.get("User-Agent", "").startswith("claude-cli/")
+    return refused and from_claude and place(request) == place(earlier)

@@ -12,8 +12,8 @@ from aiohttp import web
 from turnkit.core.value import encode
 from turnkit.testing.actions import Fail, Hang, Raw
 from turnkit.testing.reply import Reply
-from turnkit.testing.request import Item, Refusal, Request
-from turnkit.testing.script import Script
+from turnkit.testing.request import Item, Request
+from turnkit.testing.script import Script, refusal
 from turnkit.testing.wires import chat, embeddings, messages, responses
 from turnkit.testing.wires.common import Frames, Wire
 
@@ -66,10 +66,8 @@ class Server:
             reply = self._reply(
                 script, Request(name, http.path, http.headers, body, history, tools)
             )
-        except Refusal as refusal:
-            return _failure(wire, Fail(400, f"scripted model: {refusal}"))
-        except Exception as error:  # A malformed body or a step's own bug: a 500 would be retried.
-            return _failure(wire, Fail(400, f"scripted model: {type(error).__name__}: {error}"))
+        except Exception as error:  # A malformed body can fail in any way.
+            return _failure(wire, refusal(error))
 
         streaming = bool(body.get("stream") and (reply.parts or not reply.fault))
         match reply.fault:
@@ -92,7 +90,6 @@ class Server:
         if reply := script.aside(request):
             return reply
         self._record(request)
-        request.check_pairs()
         return script.reply(request)
 
 

@@ -87,7 +87,7 @@ def whole(reply: Reply, body: Json) -> Json:
 def stream(reply: Reply, body: Json) -> Frames:
     message = whole(reply, body)
     usage = {**message["usage"], "output_tokens": min(1, reply.usage.output_tokens)}
-    opening = {**message, "content": [], "stop_reason": None, "usage": usage}
+    opening: Json = {**message, "content": [], "stop_reason": None, "usage": usage}
     yield event("message_start", message=opening)
     for index, part in enumerate(reply.parts):
         yield from _stream_block(index, part, message["content"][index])

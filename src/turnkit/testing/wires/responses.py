@@ -27,10 +27,8 @@ def history(body: Json) -> Iterator[Item]:
             case "function_call_output" | "custom_tool_call_output":
                 yield result(item["call_id"], item["output"])
                 yield from images(item["output"])
-            case "tool_search_call":
-                yield Item("call", id=item["call_id"])
             case "tool_search_output":
-                yield Item("result", id=item["call_id"])
+                yield Item("search", id=item["call_id"])
 
 
 def tools(body: Json) -> Iterator[Tool]:
@@ -67,7 +65,7 @@ def stream(reply: Reply, body: Json) -> Frames:
 
 
 def _events(reply: Reply, response: Json) -> Frames:
-    blank = {"status": "in_progress", "incomplete_details": None, "output": [], "usage": None}
+    blank: Json = {"status": "in_progress", "incomplete_details": None, "output": [], "usage": None}
     yield event("response.created", response=response | blank)
     for index, (part, item) in enumerate(zip(reply.parts, response["output"], strict=True)):
         empty = {key: type(item[key])() for key in _STREAMED & item.keys()}
@@ -148,7 +146,7 @@ def _flattened(tools: Iterable[Json], namespace: str | None = None) -> Iterator[
         if tool["type"] == "namespace":
             yield from _flattened(tool["tools"], tool["name"])
         else:
-            yield Tool(tool.get("name", tool["type"]), tool.get("parameters"), namespace)
+            yield Tool(tool.get("name") or tool["type"], tool.get("parameters"), namespace)
 
 
 def _usage(usage: Usage) -> Json:
