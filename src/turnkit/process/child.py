@@ -156,7 +156,10 @@ class Child:
             return
         self._replies.append(reply := self._loop.create_future())
         self._orders.write(encode(*order))
-        watchdog = self._loop.call_later(SUPERVISOR_TIMEOUT, self._supervisor.kill)
+        # After a stall of the loop, the report and the deadline come due together.
+        watchdog = self._loop.call_later(
+            SUPERVISOR_TIMEOUT, lambda: None if reply.done() else self._supervisor.kill()
+        )
         try:
             await reply
         finally:

@@ -6,6 +6,8 @@ import sys
 PS_TIMEOUT = 5.0
 """Seconds that `ps` may take to list the processes."""
 
+_LISTS_CHILDREN = posix.access("/proc/thread-self/children", posix.R_OK)  # CONFIG_PROC_CHILDREN
+
 
 class Process:
     """A row of the table. `identity` stays unique when the pid is reused."""
@@ -91,13 +93,20 @@ class LinuxTable(Table):
         if (now := self.find(process.pid)) and now.identity == process.identity:
             send(process.pid, number)
 
-    def children(self) -> list[int]:
-        """The children of this process, which has one thread."""
-        me = posix.getpid()
-        path = f"/proc/{me}/task/{me}/children"
-        if posix.access(path, posix.R_OK):  # It takes a kernel with CONFIG_PROC_CHILDREN.
-            return [int(pid) for pid in _read(path).split()]
-        return [process.pid for process in self.scan() if process.parent == me]
+
+class Children:
+    """Looks up the children of a Linux process's first thread. Use one for one pass only."""
+
+    def __init__(self) -> None:
+        self._scanned: dict[int, list[int]] = {}
+        if not _LISTS_CHILDREN:
+            for process in LinuxTable().scan():
+                self._scanned.setdefault(process.parent, []).append(process.pid)
+
+    def of(self, pid: int) -> list[int]:
+        if _LISTS_CHILDREN:
+            return [int(child) for child in _read(f"/proc/{pid}/task/{pid}/children").split()]
+        return self._scanned.get(pid, [])
 
 
 def system_table() -> Table:

@@ -4,7 +4,7 @@ import posix
 import time
 from _signal import SIGKILL, SIGSTOP  # type: ignore[import-not-found]
 
-from turnkit.process.table import LinuxTable, Process, Table, family, send
+from turnkit.process.table import Children, LinuxTable, Process, Table, family, send
 
 KILL_TIMEOUT = 5.0
 """Seconds to go on killing a tree. Only a process that is stuck in the kernel lasts so long."""
@@ -85,6 +85,7 @@ class AdoptedTree:
         if _ctypes.call_function(prctl, (_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)):
             raise OSError("the kernel refused PR_SET_CHILD_SUBREAPER")
         self.table = LinuxTable()
+        self.pid = posix.getpid()
 
     def follow(self) -> None:
         """The kernel does it."""
@@ -97,7 +98,8 @@ class AdoptedTree:
         seen: dict[int, Process | None] = {}
         deadline = time.monotonic() + KILL_TIMEOUT
         while time.monotonic() < deadline:
-            fresh = {pid: self.table.find(pid) for pid in self.table.children() if pid not in seen}
+            children = Children().of(self.pid)
+            fresh = {pid: self.table.find(pid) for pid in children if pid not in seen}
             seen |= fresh
             # One that died while it was being listed may have left children that were not.
             if all(process and not process.zombie for process in fresh.values()):
@@ -105,23 +107,30 @@ class AdoptedTree:
         return [process for process in seen.values() if process and not process.zombie]
 
     def kill(self, spared: Selection = NOTHING) -> None:
-        # Only children are signalled, and none is reaped meanwhile, so no pid can be reused.
-        # Each death hands over the next generation.
         deadline = time.monotonic() + KILL_TIMEOUT
         dead: set[int] = set()
-        busy = True
-        while busy and time.monotonic() < deadline:
-            busy = False
-            for pid in reversed(self.table.children()):  # The newest is the one about to fork.
-                if pid in dead:
-                    continue
-                if spared is NOTHING:
-                    send(-posix.getpgid(pid), SIGKILL)  # No fork outruns a signal to its group.
-                process = self.table.find(pid)
-                if process is None or process.zombie:
+        while self._sweep(spared, dead) and time.monotonic() < deadline:
+            time.sleep(_PAUSE)
+
+    def _sweep(self, spared: Selection, dead: set[int]) -> bool:
+        """Kill from the top down. True if anything died, as its orphans may have been missed."""
+        busy = False
+        children = Children()
+        # The newest comes first, since it is the one about to fork.
+        stack = [(self.pid, pid) for pid in children.of(self.pid) if pid not in dead]
+        while stack:
+            parent, pid = stack.pop()
+            process = self.table.find(pid)
+            if process is None or process.parent not in (parent, self.pid) or process in spared:
+                continue
+            if process.zombie:
+                if process.parent == self.pid:  # Not reaped meanwhile, so its pid is not reused.
                     dead.add(pid)
                     busy = True
-                elif process not in spared:
-                    busy |= send(pid, SIGKILL)
-            if busy:
-                time.sleep(_PAUSE)
+            else:
+                stack += [(pid, child) for child in children.of(pid)]
+                busy |= send(pid, SIGKILL)
+            # No fork outruns a signal to its group. Only a child of ours is sure to be there.
+            if spared is NOTHING and process.parent == self.pid:
+                send(-posix.getpgid(pid), SIGKILL)
+        return busy
