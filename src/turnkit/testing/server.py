@@ -1,6 +1,7 @@
 """Serves a script over HTTP."""
 
 import asyncio
+import math
 import socket
 from collections.abc import Callable
 from concurrent.futures import Future
@@ -120,5 +121,7 @@ def _json(value: object) -> web.Response:
 
 def _failure(wire: Wire, fail: Fail) -> web.Response:
     status, body = wire.error(fail)
-    headers = {} if fail.retry_after is None else {"Retry-After": f"{fail.retry_after:g}"}
+    headers = {}
+    if (wait := fail.retry_after) is not None:  # Retry-After takes only whole seconds.
+        headers = {"Retry-After": str(math.ceil(wait)), "Retry-After-Ms": str(round(wait * 1000))}
     return _raw(encode(body), status, headers)

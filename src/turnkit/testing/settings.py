@@ -87,9 +87,9 @@ def _opencode(home: Path, url: str) -> dict[str, str]:
     folder = home / ".config/opencode"
     _write(folder / "opencode.json", json.dumps(config, indent=2))
     # OpenCode installs its plugin package from npm unless these two say that it is there.
-    lock = {"packages": {"": {"dependencies": {"@opencode-ai/plugin": "*"}}}}
-    _write(folder / "package-lock.json", json.dumps(lock))
     (folder / "node_modules").mkdir(exist_ok=True)
+    lock = {"name": "scripted", "packages": {"": {"dependencies": {"@opencode-ai/plugin": "*"}}}}
+    _write(folder / "package-lock.json", json.dumps(lock))
     return {
         "OPENCODE_DISABLE_AUTOUPDATE": "1",
         "OPENCODE_DISABLE_LSP_DOWNLOAD": "1",
@@ -107,6 +107,8 @@ def _embedded(home: Path, url: str) -> dict[str, str]:
 
 
 def _write(file: Path, text: str) -> None:
+    if file.exists() and b'"scripted"' not in file.read_bytes():
+        raise UsageError(f"{file} holds other settings; give the scripted model an empty home")
     file.parent.mkdir(parents=True, exist_ok=True)
     file.write_text(text, "utf-8")
 
