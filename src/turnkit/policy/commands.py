@@ -5,12 +5,13 @@ import re
 from collections.abc import Iterator
 
 from turnkit.policy.calls import host_of
-from turnkit.policy.effects import Command, Effect, Fetch, Words
+from turnkit.policy.effects import Access, Command, Effect, Fetch, Words
 from turnkit.policy.paths import MAX_PATH, accesses
 from turnkit.policy.readonly import reads_of
 from turnkit.policy.wrappers import program_of, wraps
 
-HARMLESS_FILES = frozenset({"/dev/null", "/dev/stdin", "/dev/stdout", "/dev/stderr"})
+HARMLESS_FILES = frozenset({"/dev/null", "/dev/stdout", "/dev/stderr", "/dev/fd/63"})
+"""The last one stands for a process substitution."""
 
 _PRINTERS = {"echo", "printf"}
 _WRITERS = {"rm", "rmdir", "mv", "cp", "ln", "tee", "touch", "mkdir", "chmod", "truncate", "patch"}
@@ -55,4 +56,4 @@ def _mentioned(words: Words, cwd: str | None) -> Iterator[Effect]:
         for name in names - {""}:
             for access in accesses("read", name, cwd, guessed=True):
                 yield access
-                yield type(access)("edit", guessed=True, path=access.path, real=access.real)
+                yield Access("edit", guessed=True, path=access.path, real=access.real)

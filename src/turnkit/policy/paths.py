@@ -33,6 +33,7 @@ _RUNS_LATER = re.compile(
     )(/|$)""",
     re.IGNORECASE | re.VERBOSE,
 )
+_NO_NAME = re.compile("[\\0\\ud800-\\udc7f\\udd00-\\udfff]")
 _DEPENDENCIES = frozenset({".git", ".venv", "venv", "node_modules", "__pycache__", ".tox"})
 
 
@@ -54,9 +55,10 @@ def below(folder: str, path: str) -> str | None:
 
 def accesses(kind: Kind, path: str | None, cwd: str | None, guessed: bool = False) -> list[Access]:
     """The places that `path` can mean."""
-    if path is None or len(path) > MAX_PATH or (cwd is None and not path.startswith("/")):
+    joined = os.path.join(cwd or "", path or "")
+    if path is None or joined[:1] != "/" or len(joined) > MAX_PATH or _NO_NAME.search(joined):
         return [Access(kind, guessed, path=None, real=None)]
-    joined = "/" + os.path.join(cwd or "", path).lstrip("/")
+    joined = "/" + joined.lstrip("/")
     plain = os.path.normpath(joined)
     # The kernel takes `link/..` from the link's target, and many tools cancel the two first.
     readings = [joined, plain] if ".." in joined else [plain]
@@ -89,5 +91,5 @@ def listing(folder: str) -> Iterator[os.DirEntry[str]]:
     try:
         with os.scandir(folder) as entries:
             yield from entries
-    except OSError:
+    except (OSError, ValueError):
         return

@@ -173,14 +173,14 @@ class _Judgement:
             return _APPROVAL
         if policy.mode == "full":
             return _BY_MODE
-        if isinstance(effect, Access) and effect.path and effect.real:
-            return self._access(effect, rules, excused)
-        if excused:
-            return _BY_MODE
         match effect:
+            case Access(path=str(path), real=str(real)):
+                return self._access(effect, path, real, rules, excused)
+            case _ if excused:
+                return _BY_MODE
             case Unknown(why=why):
                 return self._refused(f"it cannot be checked: {why}")
-            case Access() | Fetch(host=None) if not rules or isinstance(effect, Access):
+            case Access():
                 return self._refused("its target is not spelled out")
             case Command() if None in effect.words + effect.assignments:
                 return self._refused("a command has words that are known only once it runs")
@@ -192,11 +192,12 @@ class _Judgement:
                 return self._refused("a command is not known to be read-only")
         return self._refused(f'the call is of kind "{effect.kind}"')
 
-    def _access(self, access: Access, rules: list[Rule], excused: bool) -> Verdict:
-        assert access.path and access.real
-        inside = below(self.root, access.real)
-        names = [self._name(access.path), self._name(access.real)]
-        if access.guessed and (access.kind == "edit" or not os.path.lexists(access.path)):
+    def _access(
+        self, access: Access, path: str, real: str, rules: list[Rule], excused: bool
+    ) -> Verdict:
+        inside = below(self.root, real)
+        names = [self._name(path), self._name(real)]
+        if access.guessed and (access.kind == "edit" or not os.path.lexists(path)):
             return _BY_MODE
         editing = access.kind == "edit"
         # A broad rule such as edit(**) was not written with these files in mind.

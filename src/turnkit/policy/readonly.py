@@ -88,6 +88,11 @@ def reads_of(program: str, arguments: list[str], cwd: str | None) -> list[Effect
     if program not in _OPTIONS or not (parsed := _parsed(arguments, *_OPTIONS[program])):
         return None
     options, operands = parsed
+    if (
+        program not in ("grep", "rg", "ls")
+        and operands != arguments[len(arguments) - len(operands) :]
+    ):
+        return None  # On BSD, an option after an operand is an operand.
     if program in ("sed", "grep", "rg") and not _values(options, "files", "version"):
         scripts = _values(options, "e", "regexp", "expression")
         if not scripts:
@@ -151,7 +156,7 @@ def _search(program: str, options: Options, paths: list[str], cwd: str | None) -
         return _read("search", paths or ["."], cwd)
     else:
         # A glob or a type that matches a hidden file makes rg read it.
-        globs = [glob for glob in _values(options, "g", "glob") if not glob.startswith("!")]
+        globs = [glob.lstrip("=") for glob in _values(options, "g", "glob") if glob[:1] != "!"]
         names = [each.rpartition("/")[2] for glob in globs for each in braces(glob)]
         unhidden = _values(options, ".", "u", "hidden")
         if not names and (unhidden or {"sh", "all"} & set(_values(options, "t", "type"))):

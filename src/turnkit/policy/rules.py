@@ -9,12 +9,14 @@ from typing import TYPE_CHECKING, Literal, get_args
 
 from turnkit.core.calls import Kind
 from turnkit.core.errors import UsageError
-from turnkit.policy.effects import Access, Command, Effect, Fetch, Unknown, Words
+from turnkit.policy.effects import Access, Command, Effect, Fetch, Unclear, Unknown, Words
 from turnkit.policy.paths import below
 
 if TYPE_CHECKING:
     from wcmatch.glob import WcMatcher
 
+MAX_ALTERNATIVES = 100
+"""The most choices that the braces of a path pattern may give."""
 MAX_COMPILED = 1024
 """How many compiled path patterns are kept."""
 
@@ -63,10 +65,25 @@ class Rule:
             raise self._malformed(f'write "{self.kind}{f"({meant})" if bracket else ""}"')
         if self.kind == "fetch" and not re.fullmatch(r"[\w.*-]*|[\da-f:]+", self.pattern, re.A):
             raise self._malformed('give one host name in ASCII, as in "fetch(*.python.org)"')
+        if self.kind in ("read", "search", "edit"):
+            self._check_glob()
         self._words = self._split() if self.kind == "shell" else []
 
     def _malformed(self, fix: str) -> UsageError:
         return UsageError(f"rule {self.text!r} is malformed: {fix}")
+
+    def _check_glob(self) -> None:
+        if self.pattern.startswith("!"):
+            raise self._malformed("a pattern cannot be negated, so use a deny rule")
+        if re.search(r"[\0\ud800-\udfff]", self.pattern):
+            raise self._malformed("remove the characters that no path can hold")
+        if "{" in self.pattern:
+            from turnkit.policy.words import braces
+
+            try:
+                braces(self.pattern, MAX_ALTERNATIVES)
+            except Unclear:
+                raise self._malformed(f"keep its braces to {MAX_ALTERNATIVES} choices") from None
 
     def _meant(self) -> str:
         """The pattern, cured of other tools' spellings that would silently match nothing."""
@@ -113,8 +130,8 @@ class Rule:
             case Access(path=str(path), real=str(real)):
                 caught = any(_path_fits(p, self.pattern, root, wide=True) for p in {path, real})
             case Fetch(host=str(host)):
-                pattern = self.pattern.lower().rstrip(".")
-                caught = _fits(host, pattern.removeprefix("*.")) or _fits(host, f"*.{pattern}")
+                pattern = self.pattern.lower().rstrip(".").removeprefix("*.")
+                caught = _fits(host, pattern) or _fits(host, f"*.{pattern}")
             case Command():
                 return self._catches_command(effect)
             case _:

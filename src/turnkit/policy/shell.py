@@ -1,8 +1,7 @@
 """From a shell line to its effects: each command and redirect, in each folder it may run in."""
 
-import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 
 from msgspec.structs import replace
@@ -75,10 +74,7 @@ class _Reader:
         self._expander = Expander() if self._depth == 0 else self._expander
         with self._guesses(), suppress(Unclear):
             for piece in re.split(r"[;&|()`\n]", text):
-                if words := re.findall(r"[^\s<>]+", piece):
-                    for cwd in here:
-                        self._expander.spend(len(words))
-                        self._run(words, cwd)
+                self._run_everywhere(re.findall(r"[^\s<>]+", piece), here)
 
     @contextmanager
     def _guesses(self) -> Iterator[None]:
@@ -116,7 +112,7 @@ class _Reader:
         anywhere = here
         chain = steps(node)
         for step, following in zip(chain, [*chain[1:], None], strict=False):
-            if step.operator == "||":
+            if step.operator in ("||", "!"):
                 here = anywhere
             after = self._step(step, here)
             anywhere = _bounded(anywhere | after)
@@ -138,6 +134,9 @@ class _Reader:
                 raise Unclear("it has words after a compound command")
             return self._compound(node, here)
         words = [self._word(nodes, here) for nodes in self._joined(arguments)]
+        return self._run_everywhere(words, here)
+
+    def _run_everywhere(self, words: Sequence[str | None], here: Folders) -> Folders:
         after: set[str | None] = set()
         for cwd in here:
             expanded = [each for word in words for each in self._expander.expand(word, cwd)]
@@ -183,7 +182,7 @@ class _Reader:
                 if text.startswith(("`", "$`")) and re.search(r"[`\\#]", text[1:-1]):
                     raise Unclear("it nests backquotes")
                 self._group(node, here)
-                value = b"/dev/stdin" if node.type == "process_substitution" else b"${_}"
+                value = b"/dev/fd/63" if node.type == "process_substitution" else b"${_}"
             elif node.type == "arithmetic_expansion" and not re.search(
                 r"[^\d\s()+*/%-]", self._text(node)[1:]
             ):
@@ -216,10 +215,14 @@ class _Reader:
         if operator == "<<<":
             if word is None:
                 self._add(Command("shell", words=("echo", None)))
-        elif not (operator.endswith("&") and re.fullmatch(r"\d+-?|-", word or "")):
+        elif operator.endswith("&") and re.fullmatch(r"\d+-?|-", word or ""):
+            if word and word.startswith("0"):  # /dev/stdout could then reopen an input to write.
+                raise Unclear("it copies standard input to another descriptor")
+        else:
+            writes = ">" in operator or at > 0  # For the same reason, 1<file counts as a write.
             for cwd in here:
                 for path in self._expander.expand(word, cwd):
-                    self._open("edit" if ">" in operator else "read", path, cwd)
+                    self._open("edit" if writes else "read", path, cwd)
         return [node for nodes in rest for node in nodes]
 
     def _open(self, kind: Kind, path: str | None, cwd: str | None) -> None:

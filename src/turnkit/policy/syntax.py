@@ -39,10 +39,12 @@ def parse(line: str) -> tuple[Node, bytes]:
         raise Unclear(f"it is longer than {MAX_LINE} characters")
     if sum(map(line.count, "|&<(`")) > MAX_OPERATORS:
         raise Unclear(f"it has more than {MAX_OPERATORS} operators")
+    if re.search("[\\0\\ud800-\\udfff]", line):
+        raise Unclear("it is not text")
     source = line.encode()
     root = Parser(_BASH).parse(source).root_node
     edges = source[: root.start_byte] + source[root.end_byte :]
-    if root.has_error or b"\0" in source or not _BLANK_LINES.fullmatch(edges):
+    if root.has_error or not _BLANK_LINES.fullmatch(edges):
         raise Unclear("it is not valid shell syntax")
     nodes = [root]
     while nodes:

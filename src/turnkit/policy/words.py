@@ -53,7 +53,7 @@ def literal(word: str) -> str:
     return _ESCAPE.sub(r"\1", word)
 
 
-def braces(word: str) -> list[str]:
+def braces(word: str, limit: int = MAX_WORDS) -> list[str]:
     bare = _ESCAPE.sub("", word)
     if "{" not in bare or not ("," in bare or ".." in bare):
         return [word]
@@ -61,7 +61,7 @@ def braces(word: str) -> list[str]:
 
     if bare.count("{") <= MAX_BRACES and len(word) <= MAX_PATH:
         try:
-            return bracex.expand(word, keep_escapes=True, limit=MAX_WORDS)
+            return [w for w in bracex.expand(word, keep_escapes=True, limit=limit) if w]
         except bracex.ExpansionLimitException:
             pass
     raise Unclear("its braces expand to too many words")
@@ -78,13 +78,10 @@ class Expander:
         found: list[str | None] = []
         for each in [None] if word is None else braces(word):
             found += [None] if each is None else self._paths(each, cwd)
-        self.spend(len(found))
-        return found
-
-    def spend(self, words: int) -> None:
-        self._words += words
+        self._words += len(found)
         if self._words > MAX_WORDS:
             raise Unclear(f"it has more than {MAX_WORDS} words")
+        return found
 
     def _paths(self, word: str, cwd: str | None) -> list[str] | list[None]:
         if word == "~" or word.startswith("~/"):

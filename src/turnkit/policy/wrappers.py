@@ -75,7 +75,8 @@ def hides_script(words: Words) -> bool:
         if _name(word) in _SHELLS or word == "eval":
             rest = words[at + 1 :]
             script = next((w for w in rest if w is None or not w.startswith("-")), None)
-            return rest != ("--version",) and (script in (None, "/dev/stdin") or "-s" in rest)
+            piped = script is None or script.startswith("/dev/") or "-s" in rest
+            return piped and rest != ("--version",)
     return False
 
 
