@@ -14,8 +14,12 @@ ARGUMENTS = {
 }
 
 
-@pytest.mark.parametrize("provider", ARGUMENTS)
-def test_one_script_drives_the_real_cli(provider, tmp_path):
+@pytest.mark.parametrize(
+    ("provider", "flags"),
+    [*((provider, []) for provider in ARGUMENTS), ("codex", ["--model=gpt-6.1-sol"])],
+    ids=[*ARGUMENTS, "codex-with-javascript-tools"],
+)
+def test_one_script_drives_the_real_cli(provider, flags, tmp_path):
     work = tmp_path / "work"
     work.mkdir()
     (work / "sum.py").write_text("def add(a, b):\n    return a - b  # Wrong.\n")
@@ -29,7 +33,7 @@ def test_one_script_drives_the_real_cli(provider, tmp_path):
         for each in (*ARGUMENTS, "embedded"):
             env |= model.env(each, tmp_path / "home")
         output = subprocess.check_output(
-            [TOOLS / provider, *ARGUMENTS[provider], "Fix"],
+            [TOOLS / provider, *ARGUMENTS[provider], *flags, "Fix"],
             cwd=work,
             env=env,
             stdin=subprocess.DEVNULL,
@@ -49,4 +53,4 @@ def test_one_script_drives_the_real_cli(provider, tmp_path):
         ("Fix", 3),
     ]
     assert any("return a - b" in text for text in model.requests[1].results)
-    assert "The child is content." in model.requests[-1].results[-1]
+    assert "The child is content." in model.requests[-1].text

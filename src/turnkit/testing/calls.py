@@ -22,7 +22,7 @@ from turnkit.testing.actions import (
     Use,
     Write,
 )
-from turnkit.testing.reply import Call
+from turnkit.testing.reply import Call, new_id
 from turnkit.testing.request import Json, Refusal, Request, Tool
 
 _CWD = re.compile(r"<cwd>(.+?)</cwd>|(?:Primary working|Working) directory: (.+)")
@@ -32,8 +32,15 @@ _CWD = re.compile(r"<cwd>(.+?)</cwd>|(?:Primary working|Working) directory: (.+)
 def calls_for(action: ToolAction, request: Request) -> list[Call] | None:
     """The calls that do `action`, or None if no tool on offer does it."""
     offered = {tool.name: tool for tool in request.offered}
+    code_mode = request.wire == "responses" and offered.keys() >= {"exec", "wait"}
     if isinstance(action, Use):
         tool = _named(action.name, offered)
+        if tool is None and code_mode:
+            suffix = to_json(f"__{action.name}")
+            name = (
+                f"ALL_TOOLS.map(tool => tool.name).find(name => `__${{name}}`.endsWith({suffix}))"
+            )
+            return [_through_exec(name, action.arguments)]
         return [Call(tool.name, action.arguments, tool.namespace)] if tool else None
     if isinstance(action, Output):
         tool = _named("StructuredOutput", offered) or _named("final_output", offered)
@@ -46,6 +53,8 @@ def calls_for(action: ToolAction, request: Request) -> list[Call] | None:
     for name, arguments in _spellings(action, request):
         if (tool := offered.get(name)) and _fits(arguments, tool):
             return [Call(name, arguments, tool.namespace)]
+        if code_mode and name in ("exec_command", "apply_patch", "update_plan"):
+            return [_through_exec(to_json(name), arguments)]
     return None
 
 
@@ -59,9 +68,16 @@ def without_tool(action: ToolAction, request: Request) -> Say | Call:
     raise Refusal(f"no tool can do {type(action).__name__}; the request offers: {offered}")
 
 
+def _through_exec(name: str, arguments: object) -> Call:
+    """Codex's newer models call most tools from JavaScript. `name` is an expression."""
+    return Call("exec", f"text(await tools[{name}]({to_json(arguments)}))")
+
+
 def _named(name: str, offered: dict[str, Tool]) -> Tool | None:
     # Codex has namespaces instead of `SERVER_` prefixes, and its own `view_image` is no `image`.
-    prefixes = ("", "mcp__.+__") if "exec_command" in offered else ("", "mcp__.+__", ".+_")
+    prefixes = (
+        ("", "mcp__.+__") if offered.keys() & {"exec_command", "exec"} else ("", "mcp__.+__", ".+_")
+    )
     for prefix in prefixes:
         for tool in offered.values():
             if re.fullmatch(prefix + re.escape(name), tool.name):
@@ -140,6 +156,8 @@ def _spellings(
             yield "Agent", {**general, "run_in_background": False}
             yield "Agent", general
             yield "task", {**task, "subagent_type": "general"}
+            named = {"task_name": new_id("task_"), "fork_turns": "none"}
+            yield "spawn_agent", {"message": prompt, **named}
             yield "spawn_agent", {"message": prompt}
         case _:
             assert_never(action)

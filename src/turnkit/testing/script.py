@@ -2,7 +2,7 @@
 
 import re
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from turnkit.core.results import Usage
@@ -23,7 +23,7 @@ from turnkit.testing.calls import calls_for, without_tool
 from turnkit.testing.reply import Call, Part, Reply, new_id
 from turnkit.testing.request import AUXILIARY, Refusal, Request
 
-_AGENT_ID = re.compile(r'"agent_id":\s*"([^"]+)"')
+_SPAWNED = re.compile(r'"(agent_id|task_name)":\s*"([^"]+)"')
 
 SUBAGENT_WAIT_MS = 600_000
 """How long Codex is told to wait for a subagent."""
@@ -51,15 +51,13 @@ class Script:
             return Reply([Say("Scripted conversation")])
         if self._last and _is_resent(request, *self._last):
             return self._last[1]
-        agents = []
+        waits: list[Use] = []
         for item in request.history if self._searching or self._spawning else ():
             if item.kind == "search" and item.id in self._searching:
                 return self._perform(self._searching.pop(item.id), request, may_search=False)
             if item.kind == "result" and item.id in self._spawning:
                 self._spawning.remove(item.id)
-                agents += _AGENT_ID.findall(item.text)
-        # Codex's subagents run in the background until the parent asks to wait for them.
-        waits = (Use("wait_agent", targets=[a], timeout_ms=SUBAGENT_WAIT_MS) for a in agents)
+                waits += _waits(item.text, request)
         calls = [call for wait in waits for call in calls_for(wait, request) or ()]
         return Reply([replace(call, id=new_id(AUXILIARY)) for call in calls]) if calls else None
 
@@ -126,6 +124,15 @@ def refusal(error: Exception) -> Fail:
     """A 400 that names the cause. Clients would retry a 500, and hide it."""
     kind = "" if isinstance(error, Refusal) else f"{type(error).__name__}: "
     return Fail(400, f"scripted model: {kind}{error}")
+
+
+def _waits(spawned: str, request: Request) -> Iterator[Use]:
+    """Codex's subagents run in the background until the parent asks to wait for them."""
+    for key, agent in _SPAWNED.findall(spawned):
+        if key == "agent_id":
+            yield Use("wait_agent", targets=[agent], timeout_ms=SUBAGENT_WAIT_MS)
+        elif f"Sender: {agent}" not in request.text:  # Newer models wait for unread mail.
+            yield Use("wait_agent", timeout_ms=SUBAGENT_WAIT_MS)
 
 
 def _is_resent(request: Request, earlier: Request, reply: Reply) -> bool:

@@ -20,6 +20,10 @@ def history(body: Json) -> Iterator[Item]:
         match item.get("type", "message"):
             case "message":
                 yield from content(item["role"], item["content"])
+            case "agent_message":  # Between Codex's agents. A subagent's task comes "encrypted".
+                for block in item["content"]:
+                    task = block.get("encrypted_content")
+                    yield Item("user", task) if task else Item("system", block.get("text", ""))
             case "reasoning":
                 yield from content("assistant", item.get("summary"))
             case "function_call" | "custom_tool_call":
