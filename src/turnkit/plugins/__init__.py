@@ -1,0 +1,5 @@
+"""Plugins that ship with turnkit. Pass them as `hooks`."""
+
+from turnkit.plugins.workspace import Workspace
+
+__all__ = ["Workspace"]
