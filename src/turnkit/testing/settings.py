@@ -90,6 +90,14 @@ def _opencode(home: Path, url: str) -> dict[str, str]:
     (folder / "node_modules").mkdir(exist_ok=True)
     lock = {"name": "scripted", "packages": {"": {"dependencies": {"@opencode-ai/plugin": "*"}}}}
     _write(folder / "package-lock.json", json.dumps(lock))
+    # With no `rg` on the PATH or here, OpenCode's first search downloads one from GitHub.
+    ripgrep = home / ".cache/opencode/bin/rg"
+    if not ripgrep.exists():
+        _write(
+            ripgrep,
+            "#!/bin/sh\necho 'ripgrep is not installed: put rg on the PATH' >&2\nexit 127\n",
+        )
+        ripgrep.chmod(0o755)
     return {
         "OPENCODE_DISABLE_AUTOUPDATE": "1",
         "OPENCODE_DISABLE_LSP_DOWNLOAD": "1",
