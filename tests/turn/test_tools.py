@@ -6,6 +6,7 @@ import functools
 import subprocess
 import sys
 import threading
+import time
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
@@ -272,6 +273,16 @@ async def test_a_thousand_blocking_calls_run_at_once_with_their_context_variable
 
     made = one(meet)
     assert await asyncio.gather(*map(run, range(1000))) == [str(n) for n in range(1000)]
+
+
+async def test_no_result_is_lost_as_calls_turn_quick_and_slow():
+    def nap(n: int):
+        time.sleep(n % 8 * threads.QUICK_SECONDS / 4)
+        return n
+
+    made = one(nap)
+    for n in range(400):
+        assert (await made.invoke({"n": n}, Context())).text == str(n)
 
 
 async def test_threads_are_bounded_and_idle_ones_make_room(monkeypatch):

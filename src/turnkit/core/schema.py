@@ -22,7 +22,7 @@ MAX_CACHED_TYPES = 1024
 MAX_MISTAKES = 10
 """How many of pydantic's findings about one value a model is told."""
 
-_FENCE = re.compile(r"^[ \t]*```[a-zA-Z]*(.*)```[ \t\r]*$", re.DOTALL | re.MULTILINE)
+_FENCE = re.compile(r"^[ \t]*```[a-zA-Z]*", re.MULTILINE)
 
 
 class ShapeError(ValueError):
@@ -182,8 +182,8 @@ def _decode(data: str | bytes) -> Any:
     text = data if isinstance(data, str) else data.decode(errors="replace")
     text = text.removeprefix("\ufeff")
     # JSON has no line that starts with a backtick, so this never cuts into a bare answer.
-    if fenced := _FENCE.search(text):
-        text = fenced[1]
+    if (fence := _FENCE.search(text)) and (end := text.rfind("```")) >= fence.end():
+        text = text[fence.end() : end]
     try:
         return msgspec.json.decode(text)
     except (msgspec.DecodeError, RecursionError, UnicodeError) as error:

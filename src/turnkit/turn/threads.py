@@ -9,9 +9,11 @@ import contextlib
 import contextvars
 import os
 import threading
+import time
 from collections.abc import Callable
+from functools import partial
 from queue import Empty, SimpleQueue
-from typing import Any, TypeVar, cast
+from typing import Any, Generic, TypeVar, cast
 
 T = TypeVar("T")
 
@@ -21,30 +23,47 @@ MAX_THREADS = 4096
 IDLE_SECONDS = 10.0
 """How long a thread waits for more work before it ends."""
 
+QUICK_SECONDS = 0.0002
+"""How long the event loop stands still for a function whose last call took less than this."""
+
 
 class _Job:
-    __slots__ = ("context", "done", "error", "function", "value")
+    __slots__ = ("context", "error", "function", "running", "seconds", "value", "waiter")
 
     def __init__(self, function: Callable[[], Any]) -> None:
         self.function = function
         self.context = contextvars.copy_context()
-        self.done: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         self.value: Any = None
         self.error: BaseException | None = None
+        self.seconds = 0.0
+        self.waiter: asyncio.Future[None] | None = None
+        self.running = threading.Lock()
+        self.running.acquire()
 
     def run(self) -> None:
+        start = time.perf_counter()
         try:
             self.value = self.context.run(self.function)
         except BaseException as error:
             self.error = error
+        self.seconds = time.perf_counter() - start
 
     def report(self) -> None:
-        with contextlib.suppress(RuntimeError):  # The loop has closed.
-            self.done.get_loop().call_soon_threadsafe(self._wake)
+        self.running.release()
+        if self.waiter is not None:
+            with contextlib.suppress(RuntimeError):  # The loop has closed.
+                self.waiter.get_loop().call_soon_threadsafe(_wake, self.waiter)
 
-    def _wake(self) -> None:
-        if not self.done.done():
-            self.done.set_result(None)
+    async def wait(self) -> None:
+        # `report` does these two in the other order, so at least one side sees the other.
+        self.waiter = asyncio.get_running_loop().create_future()
+        if self.running.locked():
+            await self.waiter
+
+
+def _wake(waiter: asyncio.Future[None]) -> None:
+    if not waiter.done():
+        waiter.set_result(None)
 
 
 class _Pool:
@@ -94,14 +113,29 @@ _pool = _Pool()
 os.register_at_fork(after_in_child=_pool.reset)
 
 
-async def in_thread(function: Callable[[], T]) -> T:
-    """Call `function` on a thread, with the caller's context variables.
+class Threaded(Generic[T]):
+    """A blocking function as an async one, which runs with the caller's context variables.
 
     If the caller is cancelled, the function runs on and its result is dropped.
     """
-    job = _Job(function)
-    _pool.submit(job)
-    await job.done
-    if job.error is not None:
-        raise job.error
-    return cast(T, job.value)
+
+    def __init__(self, function: Callable[..., T]) -> None:
+        self._function = function
+        self._quick = True
+
+    async def __call__(self, /, **arguments: Any) -> T:
+        job = _Job(partial(self._function, **arguments))
+        _pool.submit(job)
+        # Waiting on the spot costs far less than being woken through the loop's pipe.
+        if not (self._quick and job.running.acquire(timeout=QUICK_SECONDS)):
+            self._quick = False
+            await job.wait()
+            self._quick = job.seconds < QUICK_SECONDS
+        if job.error is not None:
+            raise job.error
+        return cast(T, job.value)
+
+
+async def in_thread(function: Callable[[], T]) -> T:
+    """Call a blocking function once."""
+    return await Threaded(function)()

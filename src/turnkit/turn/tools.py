@@ -7,6 +7,7 @@ import re
 import shlex
 from collections.abc import Callable, Iterable
 from functools import partial, wraps
+from types import CoroutineType
 from typing import Any, TypedDict, TypeVar, Unpack, cast, get_args, overload
 
 from turnkit.core.calls import Call, Kind, Standing
@@ -23,7 +24,7 @@ from turnkit.core.schema import ShapeError
 from turnkit.core.value import Value, to_json
 from turnkit.turn.context import Context
 from turnkit.turn.signature import Signature, underlying
-from turnkit.turn.threads import in_thread
+from turnkit.turn.threads import Threaded
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -149,8 +150,7 @@ class FunctionTool(Tool):
             idempotent=options.get("idempotent", False),
             timeout=options.get("timeout"),
         )
-        self._function = function
-        self._is_async = _is_async(function)
+        self._function = function if _is_async(function) else Threaded(function)
         self._approval = approval = options.get("approval", False)
         if not isinstance(approval, bool) and (not callable(approval) or _is_async(approval)):
             raise UsageError(f"tool {name}: approval is True, False or a function without async")
@@ -172,11 +172,9 @@ class FunctionTool(Tool):
         arguments = self.signature.arguments(input)
         for name in self.signature.context_names:
             arguments[name] = context
-        if self._is_async:
-            return await self._function(**arguments)
-        result = await in_thread(partial(self._function, **arguments))
+        result = await self._function(**arguments)
         # A plain decorator around an async function hides that it is one.
-        return await result if hasattr(result, "__await__") else result
+        return await result if isinstance(result, CoroutineType) else result
 
 
 def _is_async(function: Callable[..., Any]) -> bool:
