@@ -1,7 +1,7 @@
 import asyncio
 import os
-import subprocess
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import assume, given, settings
@@ -52,7 +52,8 @@ def root(tmp_path):
 
 @pytest.fixture
 async def folder(root):
-    yield (folder := Folder(deps=[], cwd=str(root)))
+    turn = SimpleNamespace(setup=SimpleNamespace(policy=Policy()))
+    yield (folder := Folder(deps=[], cwd=str(root), _turn=turn))
     for child in folder.deps:
         await child.kill()
 
@@ -210,6 +211,15 @@ async def test_search_skips_secrets_binaries_links_and_fifos(root, folder):
     assert "not valid" in await folder.refusal("search", pattern="(")
 
 
+async def test_search_leaves_out_files_that_a_rule_guards(root, folder):
+    lay(root, {"a": "x", "private/b": "x", "drafts/c": "x", "../out/d": "x"})
+    folder.turn.setup.policy = Policy(deny=["read(private/**)"], ask=["read(drafts/**)"])
+    assert await folder.lines("search", pattern="x") == ["a:1:x"]
+    # These two were asked about as a whole before they ran.
+    assert await folder.lines("search", path="drafts") == ["drafts/c"]
+    assert await folder.lines("search", path="../out") == [f"{root.parent}/out/d"]
+
+
 async def test_search_ignores_what_git_ignores(root, folder):
     rules = (
         "# note\n*.log\n!keep.log\nbuild/\n/top\ndoc/**/gen\nt[0-4]?\n[!a-y]z\n\\#hash\nout/**\n"
@@ -218,11 +228,8 @@ async def test_search_ignores_what_git_ignores(root, folder):
     names += " t1x t7x zz az #hash s/own own out/a/b"
     lay(root, dict.fromkeys(names.split(), ""))
     lay(root, {".gitignore": BOM + rules.replace("\n", "\r\n").encode(), "s/.gitignore": "own"})
-    git = {"cwd": root, "env": {"PATH": os.environ["PATH"], "HOME": str(root)}, "text": True}
-    subprocess.check_output(["git", "init", "-q"], **git)
-    tracked = subprocess.check_output(
-        ["git", "ls-files", "-o", "--exclude-standard"], **git
-    ).split()
+    tracked = await folder.lines("shell", command="git init -q; git ls-files -o --exclude-standard")
+    tracked.remove("")
     assert sorted(await folder.lines("search")) == tracked
     assert await folder.lines("search", path="s") == [n for n in tracked if n.startswith("s/")]
 

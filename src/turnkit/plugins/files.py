@@ -258,17 +258,21 @@ def _matches(files: Iterable[str], pattern: re.Pattern[str], prefix: str) -> Ite
     for file in files:
         name = os.fsencode(file.removeprefix(prefix)).decode(errors="replace")
         if not pattern.pattern:
-            yield name
+            yield f"{name}\0"
             continue
         with contextlib.suppress(OSError, Refused):
             if not _is_binary(data := _load(file)):
                 for number, line in enumerate(_lines(data), 1):
                     if pattern.search(line):
-                        yield f"{name}:{number}:{_shown(line)}"
+                        yield f"{name}\0:{number}:{_shown(line)}"
 
 
-def search(pattern: str, path: str, glob: str | None, cwd: str, secrets: str, flags: int) -> str:
-    """Matching lines, or file names if the pattern is empty. A bad pattern can take for ever.
+def search(
+    pattern: str, path: str, glob: str | None, cwd: str, secrets: str, flags: int
+) -> tuple[list[list[str]], bool]:
+    """Matches as `[file, ":number:line"]`, and whether there are more. It can take for ever.
+
+    An empty pattern gives each file once, with no line.
 
     In a folder, files whose paths match the expression `secrets`, with `flags`, are skipped.
     A file that is named is always searched, since the gate has judged it.
@@ -285,9 +289,7 @@ def search(pattern: str, path: str, glob: str | None, cwd: str, secrets: str, fl
         lines, more = _first(_matches(files, re.compile(pattern), prefix), MAX_MATCHES)
     except re.error as error:
         raise Refused(f"The pattern or the glob is not valid: {error}.") from None
-    if more:
-        lines.append("[There are more: narrow the pattern, the path or the glob.]")
-    return "\n".join(lines) or "No matches."
+    return [line.split("\0", 1) for line in lines], more
 
 
 def instructions(cwd: str) -> Sequence[tuple[str, str]]:

@@ -17,6 +17,7 @@ from turnkit.core.calls import Call, unified_diff
 from turnkit.core.messages import Image
 from turnkit.core.schema import ShapeError
 from turnkit.plugins import files
+from turnkit.policy import Verdict
 from turnkit.policy.paths import _SECRET
 from turnkit.process import Child
 from turnkit.turn.context import Context
@@ -99,16 +100,36 @@ async def search(
     pattern: Annotated[str, "A Python regular expression. Leave it empty to list files."] = "",
     path: Annotated[str, "The folder or file to search."] = ".",
     glob: Annotated[str | None, "Only files like this, such as *.py or src/**/*.{c,h}."] = None,
-) -> Any:
+) -> str:
     """Find lines in files, or list files. Skips ignored, secret and binary files, and links."""
-    # In a child, because `re` holds the interpreter's lock and cannot be interrupted.
-    arguments = (pattern, _absolute(ctx.cwd, path), glob, ctx.cwd, _SECRET.pattern, _SECRET.flags)
+    root = _absolute(ctx.cwd, path)
+    arguments = (pattern, root, glob, ctx.cwd, _SECRET.pattern, _SECRET.flags)
     try:
-        return await _in_child(ctx, SEARCH_TIMEOUT, files.search, *arguments)
+        # In a child, because `re` holds the interpreter's lock and cannot be interrupted.
+        matches, more = await _in_child(ctx, SEARCH_TIMEOUT, files.search, *arguments)
     except TimeoutError:
         raise ToolError(
             f"The search took over {SEARCH_TIMEOUT:g} s. Simplify the pattern or narrow the path."
         ) from None
+    guarded = _guarded(ctx, root, {name for name, _ in matches})
+    lines = [name + line for name, line in matches if name not in guarded]
+    if more:
+        lines.append("[There are more: narrow the pattern, the path or the glob.]")
+    return "\n".join(lines) or "No matches."
+
+
+def _guarded(ctx: Context[Any], root: str, names: set[str]) -> set[str]:
+    """The files that a rule denies or asks about. The gate saw only the folder that holds them."""
+    policy = ctx.turn.setup.policy
+    if not policy.deny and not policy.ask:
+        return set()
+
+    def verdict(path: str) -> Verdict:
+        return policy.judge(Call("", "search", "search", paths=(path,)), ctx.cwd)
+
+    granted = verdict(root)
+    verdicts = {name: verdict(os.path.join(ctx.cwd, name)) for name in names}
+    return {name for name, each in verdicts.items() if each.action != "allow" and each != granted}
 
 
 async def edit(
