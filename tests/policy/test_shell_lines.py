@@ -178,8 +178,11 @@ def test_a_deny_rule_sees_through_disguises(line, shell):
     [
         ("git $VERB", "ask"),
         ("$PROGRAM push", "ask"),
+        ("sudo $LINE", "ask"),
+        ("echo push | sudo xargs git", "ask"),
         ("echo push | xargs git", "ask"),
         ("cat script | sh", "ask"),
+        ("source <(cat script)", "ask"),
         ('sh -c "$LINE"', "ask"),
         ("echo git push $HOME", "allow"),
         ("ls | xargs wc", "allow"),
@@ -237,6 +240,7 @@ def test_every_part_must_be_allowed(line, action, shell):
         ("edit(vault/**)", "cd $DIR && rm x", "ask"),
         ("edit(vault/**)", "cat vault/plan.txt", "allow"),
         ("edit", "rm x", "deny"),
+        ("edit", "ls | xargs rm", "deny"),
         ("edit", "pytest src", "allow"),
         ("read(vault/**)", "python vault/plan.txt", "deny"),
         ("read(vault/**)", "rg text", "deny"),
@@ -269,6 +273,7 @@ def test_a_glob_that_expands_to_an_option_asks(shell, workspace):
         "ls " + "a " * 6000,
         "ls|" * 20_000 + "ls",
         "( " * 500 + "ls" + " )" * 500,
+        "ls " + ")" * 90_000,
         "env " * 500 + "ls",
         "eval " * 500 + "ls",
         "echo {1..999999999}",
@@ -283,6 +288,8 @@ def test_past_a_bound_a_line_asks(line, shell):
 def test_a_search_too_large_to_check_asks(shell, monkeypatch):
     monkeypatch.setattr(paths, "MAX_ENTRIES", 0)
     assert shell("grep -r x src") == "ask"
+    assert shell("rg x -g '*.py'") == "allow"
+    assert shell("rg x -g '*.py'", deny=["read(vault)"]) == "ask"
 
 
 @pytest.fixture
@@ -327,3 +334,8 @@ def test_git_inspects_the_repositories_that_status_enters(make, git, shell):
     assert shell("git status") == shell("git -C inner status") == "allow"
     git("-C", "inner", "config", "core.fsmonitor", "x")
     assert shell("git status") == shell("git -C inner status") == "ask"
+
+
+def test_a_long_here_document_is_understood(shell):
+    body = "print('é', f(x) > 1)  # $naïve\n" * 3000
+    assert shell(f"cat > src/new.py <<'END'\n{body}END\n", "edit") == "allow"

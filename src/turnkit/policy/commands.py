@@ -21,13 +21,12 @@ def described(words: Words, assignments: Words, cwd: str | None) -> Command:
     program = program_of(words)
     arguments = [word for word in words[1:] if word is not None]
     reads = None if None in words else reads_of(program, arguments, cwd)
+    open_ended = wraps(words) and any(word and os.path.basename(word) == "xargs" for word in words)
     touches: list[Effect] = []
     if reads is None:
-        if program == "xargs":
-            words += (None,)
         if program not in _PRINTERS:
-            touches += _mentioned(words, cwd)
-        if program in _WRITERS:
+            touches += _mentioned((*words, None) if open_ended else words, cwd)
+        if _WRITERS.intersection(words if wraps(words) else [program]):
             touches.append(Effect("edit", guessed=True))
     else:
         touches += [r for r in reads if getattr(r, "path", None) not in HARMLESS_FILES]
@@ -36,6 +35,7 @@ def described(words: Words, assignments: Words, cwd: str | None) -> Command:
         words=words,
         assignments=assignments,
         wraps=wraps(words),
+        open_ended=open_ended,
         read_only=reads is not None and not assignments,
         touches=tuple(touches),
     )

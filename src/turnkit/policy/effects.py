@@ -54,6 +54,8 @@ class Command(Effect, frozen=True, kw_only=True):
     """The `NAME=value` words before it, but for harmless ones."""
     wraps: bool = False
     """Any of its words may start another command."""
+    open_ended: bool = False
+    """It gets more arguments as it runs, from xargs."""
     read_only: bool = False
     """It does nothing beyond `touches`."""
     touches: tuple[Effect, ...] = ()

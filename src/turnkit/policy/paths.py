@@ -34,7 +34,7 @@ _RUNS_LATER = re.compile(
     re.IGNORECASE | re.VERBOSE,
 )
 _NO_NAME = re.compile("[\\0\\ud800-\\udc7f\\udd00-\\udfff]")
-_DEPENDENCIES = frozenset({".git", ".venv", "venv", "node_modules", "__pycache__", ".tox"})
+_DEPENDENCIES = frozenset({".git", ".venv", "venv", "node_modules", "site-packages", "__pycache__"})
 
 
 def is_secret(path: str) -> bool:

@@ -233,7 +233,9 @@ class _Judgement:
         except Unclear as unclear:
             unknown = Unknown("read", why=str(unclear))
             yield from self._caught(unknown)
-            yield self._uncaught(unknown, excused=False)
+            # A search of `*.py` in a huge tree is too unlikely to reach a secret to stop for it.
+            if sweep.follows_links or any(is_secret(n) or n[-1] in "*?" for n in sweep.names):
+                yield self._uncaught(unknown, excused=False)
 
     def _name(self, path: str) -> str:
         """The path without the workspace's own folders, which may be called anything."""

@@ -165,9 +165,8 @@ class Rule:
                 given = [word for word in words[at + 1 :] if word is not None]
                 if all(_among(given, pattern) for pattern in wanted if pattern != "*"):
                     return "yes"
-                return "maybe" if None in words else "no"
-        # What xargs appends is an argument, so a last unknown word starts no command.
-        return "maybe" if None in (starts[:-1] if command.wraps else starts) else "no"
+                return "maybe" if None in words or command.open_ended else "no"
+        return "maybe" if None in starts else "no"
 
 
 def _fits(text: str, pattern: str) -> bool:

@@ -11,9 +11,12 @@ from turnkit.policy.effects import Unclear
 
 MAX_LINE = 100_000
 """The longest shell line that is parsed, in characters."""
-MAX_OPERATORS = 2000
-"""The most operators and brackets in a line. The parser is quadratic in some runs of them."""
+MAX_READS = 20_000
+"""How many pieces of a line the parser may read. It rereads some lines quadratically."""
+MAX_PIPES = 2000
+"""The most `|` characters in a line, as the parser's memory grows with their square."""
 
+_PIECE = 256
 _BASH = Language(tree_sitter_bash.language())
 _BLANKS = re.compile(rb"(?:[ \t]|\\\n)*")
 _BLANK_LINES = re.compile(rb"(?:[ \t\n]|\\\n)*")
@@ -37,12 +40,12 @@ class Step:
 def parse(line: str) -> tuple[Node, bytes]:
     if len(line) > MAX_LINE:
         raise Unclear(f"it is longer than {MAX_LINE} characters")
-    if sum(map(line.count, "|&<(`")) > MAX_OPERATORS:
-        raise Unclear(f"it has more than {MAX_OPERATORS} operators")
+    if line.count("|") > MAX_PIPES:
+        raise Unclear(f"it has more than {MAX_PIPES} pipes")
     if re.search("[\\0\\ud800-\\udfff]", line):
         raise Unclear("it is not text")
     source = line.encode()
-    root = Parser(_BASH).parse(source).root_node
+    root = _tree(source)
     edges = source[: root.start_byte] + source[root.end_byte :]
     if root.has_error or not _BLANK_LINES.fullmatch(edges):
         raise Unclear("it is not valid shell syntax")
@@ -54,11 +57,25 @@ def parse(line: str) -> tuple[Node, bytes]:
     return root, source
 
 
+def _tree(source: bytes) -> Node:
+    reads = 0
+
+    def read(offset: int, _: object) -> bytes:
+        nonlocal reads
+        reads += 1
+        return source[offset : offset + _PIECE] if reads <= MAX_READS else b""
+
+    root = Parser(_BASH).parse(read).root_node
+    if reads > MAX_READS:
+        raise Unclear("it is too intricate to parse")
+    return root
+
+
 def _faithful(node: Node, source: bytes) -> bool:
     """The grammar skips some characters that bash does not, and joins some lines."""
     if node.type == "comment":
-        before = source[: node.start_byte].replace(b"\\\n", b"")
-        return before[-1:] in b" \t\n;"
+        before = source[max(node.start_byte - 2, 0) : node.start_byte]
+        return before[-1:] in b" \t\n;" and before != b"\\\n"
     if node.type == "heredoc_redirect":
         return _ends_as_in_bash(node, source)
     if node.type in _TEXT or not node.children:

@@ -69,6 +69,8 @@ def possible_scripts(words: Words) -> Iterator[str]:
 
 def hides_script(words: Words) -> bool:
     """Whether a shell is given its script on stdin or by expansion."""
+    if words[0] in ("source", "."):
+        return any(word is None or word.startswith("/dev/") for word in words[1:2])
     if not wraps(words):
         return False
     for at, word in enumerate(words):
