@@ -1,0 +1,218 @@
+"""Connections, and the bounds on every wait for a server."""
+
+import asyncio
+import os
+from collections.abc import AsyncGenerator, Mapping
+from contextlib import suppress
+from time import monotonic
+from typing import TYPE_CHECKING, Protocol
+
+from turnkit.chat.faults import Fault, refusal
+from turnkit.core.errors import UsageError
+
+if TYPE_CHECKING:
+    from ssl import SSLContext
+
+    from aiohttp import ClientResponse, ClientSession, StreamReader
+    from yarl import URL
+
+STALL_TIMEOUT = 300.0
+"""Seconds that a server may stay silent. Reasoning models think for minutes without a word."""
+CONNECT_TIMEOUT = 15.0
+"""Seconds to open a connection."""
+MAX_REPLY_SECONDS = 3600.0
+"""How long one reply may stream, so that endless keep-alives end too."""
+MAX_REPLY_BYTES = 128 * 1024 * 1024
+"""The size of one reply on the wire."""
+MAX_REFUSAL_BYTES = 64 * 1024
+"""How much of an error's body is read."""
+LINGER = 0.25
+"""Seconds to wait, after a reply's last frame, for the end that frees its connection for reuse."""
+
+
+class Receiver(Protocol):
+    async def __call__(self, chunk: bytes, /) -> bool:
+        """Take the next bytes of a body, or `b""` at its end. Return whether that is enough."""
+
+
+class Http:
+    """A pool of connections for each event loop that uses it."""
+
+    def __init__(
+        self,
+        stall_timeout: float,
+        proxy: str | None,
+        certificates: "str | os.PathLike[str] | SSLContext | None",
+    ) -> None:
+        if not stall_timeout > 0:
+            raise UsageError("stall_timeout must be more than 0 seconds")
+        self.stall_timeout = stall_timeout
+        self._proxy = proxy
+        self._tls = None if certificates is None else _tls(certificates)
+        self._routes: dict[str, tuple[URL, URL | None]] = {}
+        self._pools: dict[object, tuple[ClientSession, AsyncGenerator[ClientSession, None]]] = {}
+
+    async def post(
+        self, url: str, headers: Mapping[str, str], body: bytes, receive: Receiver
+    ) -> None:
+        """Send a request, and hand the body of a successful response to `receive`."""
+        response = await self._send(url, headers, body)
+        try:
+            if response.status >= 300:
+                raise await self._refusal(response)
+            await self._read(response.content, receive)
+        finally:
+            response.release()  # Closes the connection unless the body has ended.
+
+    async def disconnect(self) -> None:
+        if pool := self._pools.get(asyncio.get_running_loop()):
+            await pool[1].aclose()
+
+    async def _pool(self, loop: object) -> AsyncGenerator["ClientSession", None]:
+        """A generator, because `asyncio.run` closes those: no connection outlives its loop."""
+        import aiohttp
+
+        session = aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(limit=0, ssl=self._tls or True),
+            cookie_jar=aiohttp.DummyCookieJar(),
+            timeout=aiohttp.ClientTimeout(sock_connect=CONNECT_TIMEOUT),
+        )
+        try:
+            yield session
+        finally:
+            del self._pools[loop]
+            await session.close()
+
+    async def _send(self, url: str, headers: Mapping[str, str], body: bytes) -> "ClientResponse":
+        loop = asyncio.get_running_loop()
+        if loop not in self._pools:
+            scope = self._pool(loop)
+            self._pools[loop] = await anext(scope), scope
+        if url not in self._routes:
+            self._routes[url] = _route(url, self._proxy)
+        address, proxy = self._routes[url]
+        try:
+            async with asyncio.timeout(self.stall_timeout):
+                return await self._pools[loop][0].post(
+                    address, data=body, headers=headers, proxy=proxy, allow_redirects=False
+                )
+        except Exception as error:
+            raise self._fault(error) from None
+
+    async def _read(self, content: "StreamReader", receive: Receiver) -> None:
+        watchdog = _Watchdog(content, self.stall_timeout)
+        size, enough = 0, False
+        try:
+            while not enough:
+                watchdog.waiting_since = monotonic()
+                try:
+                    chunk = await content.readany()
+                except Exception as error:
+                    raise self._fault(error) from None
+                watchdog.waiting_since = None
+                if (size := size + len(chunk)) > MAX_REPLY_BYTES:
+                    raise Fault(f"sent more than {MAX_REPLY_BYTES:,} bytes in one reply")
+                enough = await receive(chunk) or not chunk
+        finally:
+            watchdog.stop()
+        if not content.is_eof():
+            with suppress(Exception):  # The reply is whole, whatever becomes of the connection.
+                async with asyncio.timeout(LINGER):
+                    await content.wait_eof()
+
+    async def _refusal(self, response: "ClientResponse") -> Fault:
+        body = bytearray()
+
+        async def receive(chunk: bytes) -> bool:
+            body.extend(chunk)
+            return len(body) > MAX_REFUSAL_BYTES
+
+        with suppress(Fault):  # The status says enough.
+            await self._read(response.content, receive)
+        return refusal(response.status, response.headers, bytes(body[:MAX_REFUSAL_BYTES]))
+
+    def _fault(self, error: Exception) -> Exception:
+        """Say it in our own words: aiohttp's errors carry the request's headers and proxy URL."""
+        import aiohttp
+
+        match error:
+            case aiohttp.ClientConnectorCertificateError():
+                advice = "pass certificates= to trust a private authority"
+                fault = Fault(f"is not trusted ({error.certificate_error}): {advice}")
+            case aiohttp.ClientHttpProxyError():
+                text = f"cannot be reached: the proxy answered HTTP {error.status}"
+                fault = Fault(text, retryable=error.status >= 500)
+            case aiohttp.ClientConnectorError():
+                text = f"cannot be reached at {error.host}:{error.port}: {error.os_error}"
+                fault = Fault(text, retryable=not isinstance(error, aiohttp.ClientSSLError))
+            case aiohttp.ConnectionTimeoutError():
+                fault = Fault(f"cannot be reached in {CONNECT_TIMEOUT:g} s", retryable=True)
+            case TimeoutError():
+                return Fault(f"sent nothing for {self.stall_timeout:g} s", retryable=True)
+            case aiohttp.ClientError() | aiohttp.http.HttpProcessingError() | OSError():
+                return Fault(f"broke the connection ({type(error).__name__})", retryable=True)
+            case _:
+                return error
+        fault.delivered = False
+        return fault
+
+
+class _Watchdog:
+    """Fails a read that has waited too long, with one timer a reply instead of one a chunk."""
+
+    def __init__(self, content: "StreamReader", timeout: float) -> None:
+        self.waiting_since: float | None = None
+        """`None` while the receiver works: a slow sink is not the server's silence."""
+        self._content, self._timeout = content, timeout
+        self._deadline = monotonic() + MAX_REPLY_SECONDS
+        self._timer: asyncio.TimerHandle | None = None
+        if not content.is_eof():
+            self._sleep(timeout)
+
+    def stop(self) -> None:
+        if self._timer:
+            self._timer.cancel()
+
+    def _sleep(self, seconds: float) -> None:
+        self._timer = asyncio.get_running_loop().call_later(seconds, self._check)
+
+    def _check(self) -> None:
+        now = monotonic()
+        silence = now - (self.waiting_since or now)
+        if now > self._deadline:
+            self._content.set_exception(Fault(f"did not finish in {MAX_REPLY_SECONDS:g} s"))
+        elif silence >= self._timeout:
+            self._content.set_exception(TimeoutError())
+        else:
+            self._sleep(self._timeout - silence)
+
+
+def _route(url: str, proxy: str | None) -> tuple["URL", "URL | None"]:
+    """Parse an address and find its proxy, once: aiohttp would do both on every request."""
+    from urllib.request import getproxies, proxy_bypass
+
+    from yarl import URL
+
+    address = URL(url)
+    local = address.host in ("localhost", "127.0.0.1", "::1")
+    if proxy is None and not local and not proxy_bypass(address.host_port_subcomponent or ""):
+        proxies = getproxies()
+        proxy = proxies.get(address.scheme) or proxies.get("all")
+    if not proxy:
+        return address, None
+    with suppress(ValueError):
+        through = URL(proxy if "://" in proxy else f"http://{proxy}")
+        if through.scheme in ("http", "https") and through.host:
+            return address, through
+    raise UsageError('the proxy must be an http:// or https:// URL; proxy="" uses none')
+
+
+def _tls(certificates: "str | os.PathLike[str] | SSLContext") -> "SSLContext":
+    import ssl
+
+    if isinstance(certificates, ssl.SSLContext):
+        return certificates
+    try:
+        return ssl.create_default_context(cafile=certificates)
+    except OSError as error:
+        raise UsageError(f"cannot load certificates from {certificates}: {error}") from None

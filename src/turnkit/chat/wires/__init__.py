@@ -1,0 +1,16 @@
+"""The model APIs' formats. A wire does no I/O: messages become bytes, and bytes become deltas."""
+
+from typing import get_args
+
+from turnkit.chat.vendors import Target, WireName
+from turnkit.chat.wires.base import Wire
+from turnkit.core.errors import UsageError
+
+
+def load_wire(target: Target) -> Wire:
+    match target.wire:
+        case "completions":
+            from turnkit.chat.wires.completions import Completions
+
+            return Completions(target)
+    raise UsageError(f"wire must be one of {', '.join(get_args(WireName))}")

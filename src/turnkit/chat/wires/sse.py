@@ -1,0 +1,52 @@
+"""Server-sent events, as model APIs really send them."""
+
+import codecs
+
+
+class Frames:
+    """Splits a body into the data of its events. A body with no events is one frame."""
+
+    def __init__(self) -> None:
+        self._partial: list[bytes] = []
+        self._data: list[bytes] = []
+        self._stray: list[bytes] | None = []
+        """The lines so far, until one shows that this is an event stream."""
+
+    def feed(self, chunk: bytes) -> list[bytes]:
+        """The frames that `chunk` completes. An empty chunk ends the body."""
+        ended = not chunk
+        if self._partial or not chunk.endswith(b"\n"):
+            cut = chunk.rfind(b"\n") + 1
+            if chunk and not cut:
+                self._partial.append(chunk)
+                return []
+            rest = chunk[cut:]
+            chunk = b"".join((*self._partial, chunk[:cut]))
+            self._partial = [rest] if rest else []
+        if self._stray == []:
+            chunk = chunk.removeprefix(codecs.BOM_UTF8)
+
+        frames, data = [], self._data
+        for line in (chunk + b"\n\n" if ended else chunk).splitlines():
+            if not line:
+                if data:
+                    frames.append(b"\n".join(data))
+                    data.clear()
+            elif line[:5] == b"data:":
+                self._stray = None
+                line = line[5:].strip()
+                # Some servers leave out the blank line. No JSON has these two in a row.
+                if data and data[-1].endswith(b"}") and line.startswith((b"{", b"[")):
+                    frames.append(b"\n".join(data))
+                    data.clear()
+                if line:
+                    data.append(line)
+            elif line[:6] == b"error:":  # A field of llama.cpp's own.
+                frames.append(b'{"error":%b}' % line[6:])
+            elif self._stray is not None and not line.startswith(
+                (b":", b"event:", b"id:", b"retry:")
+            ):
+                self._stray.append(line)
+        if ended and self._stray:
+            frames.append(b"\n".join(self._stray))
+        return frames
