@@ -83,7 +83,7 @@ class Keeper:
         token, evict = tokens.issue(), None
         try:
             while True:
-                acquiring = self.start(self.store.acquire, name, token, evict)
+                acquiring = self.start(self.store.acquire, name, token, LEASE_SECONDS, evict)
                 tape = await asyncio.shield(acquiring)
                 if tape.holder == token:
                     break
@@ -192,7 +192,8 @@ class Keeper:
         try:
             # A lease that could not be renewed is still ours until another holder takes it.
             with suppress(StoreError):
-                await self.store.renew({name: w.token for name, w in self._writers.items()})
+                held = {name: writer.token for name, writer in self._writers.items()}
+                await self.store.renew(held, LEASE_SECONDS)
         finally:
             self._renew_at = self.loop.time() + RENEW_SECONDS
 

@@ -122,11 +122,13 @@ class TapeStore(Protocol):
         there is no such source or it has fewer entries.
         """
 
-    def acquire(self, name: str, token: str, evict: str | None) -> Awaitable[TapeInfo]:
+    def acquire(
+        self, name: str, token: str, seconds: float, evict: str | None
+    ) -> Awaitable[TapeInfo]:
         """Make the tape if needed. Take its lease if that is free, run out or held by `evict`."""
 
-    def renew(self, tokens: Mapping[str, str]) -> Awaitable[None]:
-        """Extend the lease of each named tape that its token still holds."""
+    def renew(self, tokens: Mapping[str, str], seconds: float) -> Awaitable[None]:
+        """Make the lease of each named tape that its token still holds last `seconds` from now."""
 
     def append(self, append: Append) -> Awaitable[Appended]:
         """Number and add the drafts, of which there may be none. Raises `MarkTaken`."""

@@ -16,7 +16,6 @@ from turnkit.core.errors import NotFound
 from turnkit.tape.entry import Draft, Entry, now
 from turnkit.tape.records import PENDING
 from turnkit.tape.store import (
-    LEASE_SECONDS,
     Append,
     Appended,
     Found,
@@ -154,20 +153,22 @@ class MemoryStore:
             self._rest(tape)
             return _done(None)
 
-    def acquire(self, name: str, token: str, evict: str | None) -> Awaitable[TapeInfo]:
+    def acquire(
+        self, name: str, token: str, seconds: float, evict: str | None
+    ) -> Awaitable[TapeInfo]:
         with self._lock:
             tape = self._tapes.get(name) or self._make(name)
             if tape.holder in (None, evict) or tape.expires < time.monotonic():
-                tape.holder, tape.expires = token, time.monotonic() + LEASE_SECONDS
+                tape.holder, tape.expires = token, time.monotonic() + seconds
                 tape.micros = now()
                 self._droppable.pop(name, None)
             return _done(tape.info())
 
-    def renew(self, tokens: Mapping[str, str]) -> Awaitable[None]:
+    def renew(self, tokens: Mapping[str, str], seconds: float) -> Awaitable[None]:
         with self._lock:
             for name, token in tokens.items():
                 if (tape := self._tapes.get(name)) and tape.holder == token:
-                    tape.expires = time.monotonic() + LEASE_SECONDS
+                    tape.expires = time.monotonic() + seconds
             return _done(None)
 
     def append(self, append: Append) -> Awaitable[Appended]:

@@ -1,0 +1,5 @@
+from turnkit.testing.stores import StoreContract
+
+
+class TestBuiltInStores(StoreContract):
+    pass
