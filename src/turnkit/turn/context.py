@@ -61,11 +61,11 @@ class Context(Generic[Deps]):
 
         env = environment(self.cwd, extra=self.turn.setup.env)
         child = await spawn(argv, cwd=self.cwd, env=env, **options)
-        self.turn.children.append(child)
+        self.turn.children.add(child)
         return child
 
     async def keep(self, child: "Child") -> None:
         """Once `child` has exited: leave what it detached to the turn's ending."""
         if not await child.detached():
             await child.kill()
-            self.turn.children.remove(child)
+            self.turn.children.discard(child)

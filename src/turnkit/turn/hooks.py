@@ -89,7 +89,8 @@ class PluginManager(Hooks):
         return text
 
     async def before_call(self, ctx: Context[Any], call: Call) -> Intervention:
-        allowed, changed = False, None
+        allowed = False
+        changed: dict[str, Any] | None = None
         for plugin in self.plugins:
             match await plugin.before_call(ctx, call):
                 case None:
@@ -97,13 +98,13 @@ class PluginManager(Hooks):
                 case Allow(input=None):
                     allowed = True
                     continue
-                case Allow(input=dict() as changed):
+                case Allow(input=dict() as input):
                     allowed = True
-                case dict() as changed:
+                case dict() as input:
                     allowed = False  # An earlier plugin allowed other arguments.
                 case refusal:
                     return refusal
-            call = ctx.rewritten(changed)
+            call = ctx.rewritten(changed := input)
         return Allow(changed) if allowed else changed
 
     async def after_call(self, ctx: Context[Any], call: ToolCall) -> None:

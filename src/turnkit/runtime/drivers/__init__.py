@@ -1,0 +1,1 @@
+"""The built-in drivers. Each is imported only when its provider is used."""

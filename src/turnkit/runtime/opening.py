@@ -1,0 +1,144 @@
+"""Which conversation a CLI turn opens, and the first thing that it says there."""
+
+from dataclasses import dataclass
+
+from turnkit.core.calls import Call
+from turnkit.core.errors import NotFound
+from turnkit.core.events import Notice
+from turnkit.core.interactions import Allow, ApprovalRequest, Deny, QuestionRequest
+from turnkit.core.messages import Message
+from turnkit.core.value import to_json
+from turnkit.runtime.driver import Conversation, Driver
+from turnkit.tape import records as r
+from turnkit.tape.view import MAX_SHOWN_RESULT, UNKNOWN_OUTCOME, load_view, shorten, transcript
+from turnkit.turn.desk import answer_text
+from turnkit.turn.turn import Turn
+
+MAX_RECALLED_CALLS = 40
+"""The latest calls of its turn that a model is reminded of after a crash."""
+
+_BRIEFING = (
+    "You are taking over a conversation. Here it is so far, one JSON message a line. "
+    "Its tool calls have been made already: do not repeat them.\n\n"
+    "<conversation>\n{}\n</conversation>"
+)
+_AFTER_CRASH = "Your process was stopped while you were working on this request:\n\n{}"
+_GO_ON = "Go on with the request from where it stands."
+
+
+@dataclass
+class Opening:
+    turn: Turn
+    conversation: Conversation
+    under_way: bool
+    """Whether the prompt has been worked on already."""
+    crashed: bool
+    settled: list[str]
+    """What became of parked calls that the CLI does not run itself."""
+
+    async def message(self, *, briefed: bool) -> Message | None:
+        """`briefed`: the provider holds nothing of the conversation."""
+        turn, ledger = self.turn, self.turn.ledger
+        prompt = ledger.prompt or Message("user", _GO_ON)
+        parts = await self._briefing() if briefed else []
+        if self.under_way and (briefed or self.crashed):
+            turn.gate.refuse_repeats()
+        if not self.under_way:
+            cut = () if briefed else ledger.cut
+            parts += [f"{_named(each.call)}: {UNKNOWN_OUTCOME}" for each in cut]
+            return Message("user", "\n\n".join([*parts, prompt.text]), prompt.attachments)
+        if self.crashed and not briefed:
+            parts.append(_AFTER_CRASH.format(prompt.text))
+            recent = list(ledger.done.values())[-MAX_RECALLED_CALLS:]
+            parts += [f"{_named(f.call)} {f.status}: {f.output}" for f in recent if f.call]
+        replayed = () if briefed else self.conversation.replay
+        parts += self.settled
+        parts += [
+            f"{_named(grant.call)} has been approved, but has not run. Make this call again."
+            for grant in ledger.grants
+            if grant.call not in replayed
+        ]
+        if replayed and not parts:
+            return None
+        attachments = prompt.attachments if briefed else ()
+        return Message("user", "\n\n".join([*parts, _GO_ON]), attachments)
+
+    async def _briefing(self) -> list[str]:
+        turn = self.turn
+        await turn.writer.flush()
+        view = await load_view(turn.tapes, turn.tape)
+        view.close_calls()
+        earlier = view.history if self.under_way else view.history[:-1]
+        if not earlier:
+            return []
+        text = "The provider does not hold this conversation, so it is briefed from the tape."
+        await turn.note(Notice("briefing", text))
+        return [_BRIEFING.format(transcript(earlier))]
+
+
+async def prepare(turn: Turn, provider: str, driver: type[Driver]) -> Opening:
+    """Find the conversation, and settle what is parked. May park the turn again."""
+    ledger = turn.ledger
+    under_way = bool(ledger.done or ledger.running or ledger.requests or ledger.text)
+    handle, fork = ledger.handle, False
+    if handle and handle.provider == provider:
+        under_way = True
+    elif handle is None and not under_way:
+        handle, fork = ledger.earlier, ledger.handle_owner is not None
+    if handle and (handle.provider != provider or (fork and await _has_moved_on(turn))):
+        handle, fork = None, False
+    replay = tuple(
+        request.call
+        for request in ledger.requests.values()
+        if isinstance(request, ApprovalRequest)
+        and request.call.name not in turn.setup.tools
+        and handle is not None
+        and driver.replays(request.call, handle)
+    )
+    crashed = ledger.crashed or (under_way and not turn.resumed)
+    settled = await _settle(turn, replay) if ledger.running or ledger.requests else []
+    return Opening(turn, Conversation(handle, fork, replay), under_way, crashed, settled)
+
+
+async def _has_moved_on(turn: Turn) -> bool:
+    """Whether the tape that this one was forked from has had another turn since."""
+    source, kinds = turn.ledger.handle_owner or "", [r.KINDS[r.Started]]
+    try:
+        last = await turn.tapes.read(source, kinds=kinds, newest_first=True, limit=1)
+    except NotFound:
+        return True
+    return not last or last[0].turn_id != turn.ledger.handle_turn
+
+
+async def _settle(turn: Turn, replay: tuple[Call, ...]) -> list[str]:
+    """Answer questions, run the program's own tools and close refused calls, all without a CLI."""
+    ledger, tools = turn.ledger, turn.setup.tools
+    requests = list(ledger.requests.values())
+    told: list[str] = []
+    for request in requests:
+        reply = turn.desk.reply_to(request)
+        if isinstance(request, QuestionRequest):
+            called = ledger.running.get(request.call_id)
+            if called and called.call.name not in tools:
+                told.append(text := answer_text(request.questions, reply))
+                await turn.finish(request.call_id, "completed", text)
+        elif isinstance(reply, Deny) and request.call not in replay:
+            told.append(f"{_named(request.call)} was denied: {reply.reason}")
+            await turn.finish(request.call.id, "denied", reply.reason, call=request.call)
+    await turn.write_off(lambda called: called.idempotent and called.call.name in tools)
+    calls = [called.call for called in ledger.running.values()] + [
+        request.call
+        for request in requests
+        if isinstance(request, ApprovalRequest)
+        and request.call.name in tools
+        and isinstance(turn.desk.reply_to(request), Allow)
+    ]
+    for call in calls:
+        if output := await turn.use(tools[call.name], call.id, call.input, call.parent):
+            verb = "failed" if output.failed else "has now run"
+            told.append(f"{_named(call)} {verb}: {shorten(output.text, MAX_SHOWN_RESULT)}")
+    return told
+
+
+def _named(call: Call) -> str:
+    return f"Your call {call.name}({to_json(call.input)})"

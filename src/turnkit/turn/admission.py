@@ -1,0 +1,239 @@
+"""Gets a turn onto its tape: as a new one, as one to resume, or as one that has its result."""
+
+import asyncio
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import msgspec
+from msgspec.structs import replace
+
+from turnkit.core.errors import HookError, NotFound, TapeWaiting, TurnError, UsageError
+from turnkit.core.ids import new_id
+from turnkit.core.interactions import Answer, Defer
+from turnkit.core.messages import Message, Prompt, user_message
+from turnkit.core.results import TurnResult
+from turnkit.core.value import encode
+from turnkit.policy import Policy
+from turnkit.tape import MarkTaken, Tapes, Writer
+from turnkit.tape import records as r
+from turnkit.tape.view import View
+from turnkit.turn.board import board_of
+from turnkit.turn.budget import Budget
+from turnkit.turn.context import Context
+from turnkit.turn.ledger import Ledger, expired, load_ledger
+from turnkit.turn.lifecycle import abandon, play
+from turnkit.turn.options import Demand, TurnOptions, check_turn_options, folder
+from turnkit.turn.output import Expected
+from turnkit.turn.turn import Turn
+
+if TYPE_CHECKING:
+    from turnkit.turn.agent import Agent
+
+
+@dataclass(slots=True)
+class Elsewhere:
+    """A turn that some live holder is running."""
+
+    id: str
+    tape: str
+
+
+Admitted = Turn | TurnResult[Any] | Elsewhere
+
+
+class Admission:
+    """One call of `run`, `stream`, `start` or `resume`. Checks everything before any I/O."""
+
+    def __init__(
+        self, agent: "Agent", output: Any, options: TurnOptions, parent: Turn | None = None
+    ) -> None:
+        self.tapes = parent.tapes if parent else agent.tapes
+        check_turn_options(options, self.tapes.explicit)
+        self._agent, self._options, self._parent = agent, options, parent
+        self.expected = None if output is None else Expected(output)
+
+    async def run(self, admitted: Admitted) -> TurnResult[Any]:
+        assert not isinstance(admitted, Elsewhere)
+        if isinstance(admitted, Turn):
+            return await play(admitted)
+        return outcome(admitted, self.expected)
+
+    async def begin(self, prompt: Prompt, *, wait: bool = True) -> Admitted:
+        """A new turn, or the one that has this id already. `wait` is for the latter."""
+        options, tapes = self._options, self.tapes
+        message = user_message(prompt)
+        cwd = folder(options.get("cwd") or self._agent.setup.cwd)
+        self._check(cwd, options, message)
+        id, digest = options.get("id"), None
+        if id is not None:
+            digest = _digest(message)
+            if earlier := await self._earlier(id, digest, wait):
+                return earlier
+        turn_id, name = id or new_id(), options.get("tape") or tapes.new_name()
+        context = Context(options.get("deps"), options.get("caller"), name, turn_id, cwd)
+        message, canned = await self._intercept(context, message)
+        writer = await tapes.hold(name)
+        try:
+            ledger = await self._ledger(writer)
+            if id is None or not await tapes.marked(r.TURN + id):
+                turn = await self._open(writer, ledger, turn_id, cwd, message, digest)
+                turn.canned = canned
+                return self._enrol(turn)
+        except MarkTaken:
+            pass
+        except BaseException:
+            await writer.release()
+            raise
+        await writer.release()  # The same id was submitted twice at once, and the other won.
+        return await self.begin(prompt, wait=wait)
+
+    async def _open(
+        self, writer: Writer, ledger: Ledger, id: str, cwd: str, prompt: Message, digest: str | None
+    ) -> Turn:
+        agent, options = self._agent, self._options
+        if ledger.turn_id and ledger.unfinished:
+            if ledger.ended or ledger.requests:
+                raise TapeWaiting(
+                    f"the last turn on tape {writer.name!r} waits: decide its requests and resume "
+                    "it, or cancel it"
+                )
+            await abandon(Turn(agent, ledger.turn_id, self.tapes, writer, ledger, {}, cwd))
+        if writer.head == 0 and agent.keeps_view:
+            ledger.view = View()
+        turn = self._turn(writer, ledger, id, options, cwd)
+        handler = options.get("interactions")
+        settings = {
+            **agent.settings(),
+            "cwd": cwd,
+            "policy": agent.setup.policy.to_dict(),
+            "defer": handler if isinstance(handler, Defer) else None,
+            "caller": options.get("caller"),
+            "budget": options.get("budget"),
+            "output": self.expected and self.expected.name,
+            "parent": self._parent and self._parent.tape,
+            "digest": digest,
+        }
+        settings = {name: value for name, value in settings.items() if value is not None}
+        carried = ledger.started.cut if ledger.started else ()
+        cut = tuple(cut for cut in ledger.cut if cut not in carried)
+        started = r.Started(id, agent.name, False, settings, ledger.rules, cut)
+        turn.record(started, (r.TURN + id, r.UNFINISHED + id))
+        turn.record(prompt)
+        if digest is not None:
+            await turn.commit()
+        return turn
+
+    async def _earlier(self, id: str, digest: str, wait: bool) -> Admitted | None:
+        if (marked := await self.tapes.marked(r.TURN + id)) is None:
+            return None
+        if marked.entry.payload["settings"].get("digest", digest) != digest:
+            raise UsageError(f"the id {id!r} belongs to a turn with another prompt")
+        return await self.resume(marked.tape, id, wait=wait)
+
+    async def resume(self, tape: str, id: str | None = None, *, wait: bool = True) -> Admitted:
+        """The tape's last turn, or the turn `id` on it."""
+        tapes = self.tapes
+        if id is None:
+            await tapes.info(tape)  # Raises for an unknown tape, which `hold` would make.
+        elif result := await final_result(tapes, id):
+            return result
+        if (writer := await tapes.hold(tape, wait=wait)) is None:
+            return Elsewhere(id or "", tape)
+        try:
+            admitted = await self._reopen(writer, await self._ledger(writer), id)
+            if isinstance(admitted, Turn):
+                return self._enrol(admitted)
+        except BaseException:
+            await writer.release()
+            raise
+        await writer.release()
+        return admitted
+
+    async def _reopen(self, writer: Writer, ledger: Ledger, id: str | None) -> Admitted:
+        started, ended = ledger.started, ledger.ended
+        if started is None:
+            raise NotFound(f"tape {writer.name!r} has no turn to resume")
+        if not ledger.unfinished or id not in (None, started.turn_id):
+            result = await final_result(self.tapes, id or started.turn_id)
+            assert result is not None
+            return result
+        settings = started.settings
+        options = _restored(settings) | self._options
+        attended = not isinstance(options.get("interactions"), Defer | None)
+        undecided = ledger.undecided
+        if ended and undecided and not (attended or ledger.wish or any(map(expired, undecided))):
+            delegated = (request for request in ended.pending if request.tape != writer.name)
+            return replace(ended, output=None, pending=(*undecided, *delegated))
+        cwd = settings["cwd"]
+        if not ledger.wish:
+            if settings.get("output") and not self.expected:
+                raise UsageError(f"this turn has output={settings['output']}: pass it to resume")
+            self._check(cwd := folder(options.get("cwd") or cwd), options, ledger.prompt)
+        turn = self._turn(writer, ledger, started.turn_id, options, cwd)
+        if (policy := Policy(**settings["policy"])) != turn.setup.policy:
+            turn.gate.also(policy)  # Whoever resumes a turn cannot widen what it may do.
+        turn.record(r.Started(turn.id, self._agent.name, resumed=True))
+        return turn
+
+    def _turn(
+        self, writer: Writer, ledger: Ledger, id: str, options: TurnOptions, cwd: str
+    ) -> Turn:
+        return Turn(
+            self._agent, id, self.tapes, writer, ledger, options, cwd, self.expected, self._parent
+        )
+
+    def _enrol(self, turn: Turn) -> Turn:
+        board_of(self.tapes).live[turn.id] = turn
+        self._agent.turns[turn] = asyncio.Event()
+        return turn
+
+    def _check(self, cwd: str, options: TurnOptions, prompt: Message | None) -> None:
+        budget, parent = options.get("budget"), self._parent
+        caps_cost = bool((budget and budget.cost is not None) or (parent and parent.caps_cost))
+        shape = self.expected.shape if self.expected else None
+        self._agent.check(Demand(cwd, shape, caps_cost, prompt.attachments if prompt else ()))
+
+    async def _ledger(self, writer: Writer) -> Ledger:
+        known = board_of(self.tapes).ledgers.pop(writer.name, None)
+        return await load_ledger(self.tapes, writer, known)
+
+    async def _intercept(
+        self, context: Context[Any], prompt: Message
+    ) -> tuple[Message, str | None]:
+        try:
+            opinion = await self._agent.setup.hooks.on_input(context, prompt.text)
+        except Exception as error:
+            raise HookError(f"a hook raised {type(error).__name__}") from error
+        if isinstance(opinion, Answer):
+            return prompt, "\n".join(opinion.each)
+        return prompt if opinion is None else user_message([opinion, *prompt.attachments]), None
+
+
+def _digest(prompt: Message) -> str:
+    import hashlib
+
+    return hashlib.sha256(encode(prompt)).hexdigest()[:32]
+
+
+def _restored(settings: dict[str, Any]) -> TurnOptions:
+    plain = msgspec.to_builtins(settings)
+    return {
+        "interactions": msgspec.convert(plain.get("defer"), Defer | None),
+        "budget": msgspec.convert(plain.get("budget"), Budget | None),
+        "caller": plain.get("caller"),
+    }
+
+
+async def final_result(tapes: Tapes, id: str) -> TurnResult[Any] | None:
+    marked = await tapes.marked(r.ENDED + id)
+    record = marked.entry.record() if marked else None
+    return record.result if isinstance(record, r.Ended) else None
+
+
+def outcome(result: TurnResult[Any], expected: Expected | None) -> TurnResult[Any]:
+    """A recorded result, returned or raised as `run` did at the time."""
+    if result.error:
+        raise TurnError.of(result, result.error)
+    if expected and result.status == "completed":
+        return replace(result, output=expected.shape.restore(result.output))
+    return result

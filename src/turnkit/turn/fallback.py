@@ -1,0 +1,64 @@
+"""Agents that stand in for each other."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from turnkit.core.errors import NotInstalled, NotLoggedIn, QuotaExceeded, UsageError
+from turnkit.core.events import Notice
+from turnkit.turn.agent import Agent
+from turnkit.turn.options import Demand
+from turnkit.turn.turn import Turn
+
+
+class Fallback(Agent):
+    """When one agent is out of quota, not logged in or not installed, the next takes the turn on.
+
+    It is one turn on one tape, in the first agent's folder. Each agent brings its own tools and
+    hooks, and the first one's policy binds them all, beside their own.
+    """
+
+    def __init__(self, *agents: Agent, name: str | None = None) -> None:
+        if not agents or not all(isinstance(agent, Agent) for agent in agents):
+            raise UsageError("tk.Fallback takes agents, such as tk.Fallback(claude, kit.agent)")
+        first = agents[0]
+        for agent in agents:
+            if agent.tapes.store is not first.tapes.store and (
+                agent.tapes.explicit or first.tapes.explicit
+            ):
+                raise UsageError(f"{first.name} and {agent.name} must be given the same store=")
+        super().__init__(name or "|".join(a.name for a in agents), first.tapes, first.setup)
+        self.agents = agents
+        self.reports_cost = any(agent.reports_cost for agent in agents)
+
+    def check(self, demand: Demand) -> None:
+        for agent in self.agents:
+            agent.check(demand)
+
+    def settings(self) -> dict[str, Any]:
+        return {"fallback": [agent.settings() for agent in self.agents]}
+
+    def keys(self, cwd: str) -> Iterable[str]:
+        return [key for agent in self.agents for key in agent.keys(cwd)]
+
+    def secrets(self) -> Iterable[str]:
+        return [secret for agent in self.agents for secret in agent.secrets()]
+
+    async def rest(self) -> None:
+        for agent in self.agents:
+            await agent.rest()
+
+    async def drive(self, turn: Turn) -> None:
+        providers = [agent.provider for agent in self.agents]
+        handle = turn.ledger.handle  # A resumed turn goes back to the agent that had it.
+        first = providers.index(handle.provider) if handle and handle.provider in providers else 0
+        *earlier, last = self.agents[first:]
+        turn.gate.also(self.setup.policy)
+        for agent in earlier:
+            turn.setup = agent.setup
+            try:
+                return await agent.drive(turn)
+            except (NotInstalled, NotLoggedIn, QuotaExceeded) as error:
+                turn.outlet.restart()
+                await turn.note(Notice("fallback", f"{error}; the next agent takes over"))
+        turn.setup = last.setup
+        return await last.drive(turn)

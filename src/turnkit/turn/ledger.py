@@ -1,0 +1,197 @@
+"""Where a tape's last turn stands: a fold of its records.
+
+A running turn applies each record as it writes it, and another process gets the same state by
+reading them back. That is all there is to resuming.
+"""
+
+from datetime import UTC, datetime
+
+from msgspec.structs import replace
+
+from turnkit.core.calls import Call
+from turnkit.core.interactions import Allow, ApprovalRequest, Request
+from turnkit.core.messages import Message
+from turnkit.core.results import TurnResult, Usage
+from turnkit.tape import Entry, Tapes, Writer
+from turnkit.tape import records as r
+from turnkit.tape.view import MAX_BRIEFED_RESULT, View, shorten
+
+
+class Ledger:
+    def __init__(self) -> None:
+        self.place: tuple[object, int] = (None, 0)
+        """The tape's uid and the last entry applied, while no turn holds this."""
+        self.view: View | None = None
+        """Kept only for agents that build their own requests."""
+        self.handle: r.Handle | None = None
+        """The provider's conversation, if it holds all that this turn has done."""
+        self.handle_turn: str | None = None
+        """The turn that recorded `handle`."""
+        self.handle_owner: str | None = None
+        """In a fork: the tape whose conversation `handle` is."""
+        self._begin(None)
+
+    def _begin(self, started: r.Started | None) -> None:
+        self.started = started
+        self.ended: TurnResult[object] | None = None
+        self.crashed = False
+        """Whether a host died in this turn, and no provider has taken the turn up since."""
+        self.rules = started.rules if started else ()
+        self.cut = list(started.cut) if started else []
+        self.earlier: r.Handle | None = None
+        """The provider's conversation as the turn before left it."""
+        self.prompt: Message | None = None
+        self.text = ""
+        self.usage = Usage()
+        self.calls = 0
+        self.running: dict[str, r.Called] = {}
+        self.done: dict[str, r.Finished] = {}
+        """Each with its call, and with its output cut short."""
+        self.requests: dict[str, Request] = {}
+        """Those that are undecided, or whose decision no call has used yet."""
+        self.decisions: dict[str, r.Decided] = {}
+        self.inbox: list[str] = []
+        """Steering messages that the model has not been given."""
+        self.wish: str | None = None
+        """`cancel` or `interrupt`, once someone has asked for it."""
+
+    @property
+    def turn_id(self) -> str | None:
+        return self.started.turn_id if self.started else None
+
+    @property
+    def unfinished(self) -> bool:
+        return self.started is not None and (self.ended is None or self.ended.status == "waiting")
+
+    @property
+    def undecided(self) -> list[Request]:
+        return [request for id, request in self.requests.items() if id not in self.decisions]
+
+    @property
+    def grants(self) -> list[ApprovalRequest]:
+        """The approvals that no call has used yet."""
+        return [
+            request
+            for id, request in self.requests.items()
+            if isinstance(request, ApprovalRequest)
+            and id in self.decisions
+            and isinstance(self.decisions[id].decision, Allow)
+        ]
+
+    @property
+    def denied(self) -> tuple[Call, ...]:
+        return tuple(f.call for f in self.done.values() if f.status == "denied" and f.call)
+
+    def apply(self, record: r.Record | None, turn_id: str | None) -> None:
+        if self.view is not None:
+            self.view.apply(record)
+        if isinstance(record, r.Started):
+            self._start(record)
+        elif isinstance(record, r.Forked):
+            self._fork(record)
+        elif self.started and turn_id == self.started.turn_id:
+            self._advance(record)
+        elif isinstance(record, Message | r.Anchor):  # The provider has not seen this.
+            self.handle = None
+
+    def _start(self, record: r.Started) -> None:
+        if record.resumed and record.turn_id == self.turn_id:
+            self.crashed, self.ended = self.crashed or self.ended is None, None
+            return
+        self._begin(record)
+        self.earlier, self.handle = self.handle, None
+
+    def _fork(self, record: r.Forked) -> None:
+        if not record.at_head or self.unfinished:
+            self.handle = None
+        self.handle_owner = self.handle_owner or record.source
+        self._begin(None)
+
+    def _advance(self, record: r.Record | None) -> None:
+        match record:
+            case Message(role="assistant", parent=None):
+                self.text = record.text or self.text
+            case r.Spent():
+                self.usage += record.usage
+                self.calls += record.calls
+            case r.Called():
+                self._call(record)
+            case r.Finished():
+                self._finish(record)
+            case Message(role="user"):
+                self.prompt = self.prompt or record
+                if self.inbox and self.inbox[0] == record.text:
+                    del self.inbox[0]
+            case r.Ended():
+                self.ended = record.result
+            case r.Asked():
+                self.requests[record.request.id] = record.request
+            case r.Deferred() if request := self.requests.get(record.request_id):
+                self.requests[request.id] = replace(request, expires=record.expires)
+            case r.Decided():
+                self.decisions[record.request_id] = record
+                if isinstance(record.decision, Allow) and record.decision.rule:
+                    self.rules = tuple(dict.fromkeys((*self.rules, record.decision.rule)))
+            case r.Handle():
+                self.handle, self.handle_turn, self.handle_owner = record, self.turn_id, None
+                self.crashed = False
+            case r.Control(action="steer"):
+                self.inbox.append(record.text)
+            case r.Control() if self.wish != "cancel":
+                self.wish = record.action
+
+    def _call(self, called: r.Called) -> None:
+        self.calls += 1
+        self.running[called.call.id] = called
+        if called.grant:
+            self.requests.pop(called.grant, None)
+        if self.cut:
+            self.cut = [cut for cut in self.cut if cut.key != called.key]
+
+    def _finish(self, result: r.Finished) -> None:
+        called = self.running.pop(result.call_id, None)
+        if called and result.status == "interrupted":
+            self.cut.append(r.Cut(called.call, called.key, result.lost and not called.idempotent))
+        output = shorten(result.output, MAX_BRIEFED_RESULT)
+        call = called.call if called else result.call
+        self.done[result.call_id] = r.Finished(result.call_id, result.status, output, (), call)
+        for id in [id for id in self.requests if id in self.decisions]:
+            if call_id_of(self.requests[id]) == result.call_id:
+                del self.requests[id]
+
+    def apply_entry(self, entry: Entry) -> None:
+        self.apply(entry.record(), entry.turn_id)
+
+
+def call_id_of(request: Request) -> str:
+    return request.call.id if isinstance(request, ApprovalRequest) else request.call_id
+
+
+def expired(request: Request) -> bool:
+    return request.expires is not None and request.expires <= datetime.now(UTC)
+
+
+async def load_ledger(tapes: Tapes, writer: Writer, known: Ledger | None) -> Ledger:
+    """Catch `known` up with the tape, or else read the tape's last turn."""
+    name, head = writer.name, writer.head
+    if known is not None and known.place[0] == writer.uid:
+        ledger, after = known, known.place[1]
+    else:
+        ledger, after = Ledger(), head and await _last_turn_start(tapes, name, head)
+    while after < writer.head:  # Decisions and wishes may come in while this reads.
+        head = writer.head
+        for entry in await tapes.read(name, after=after, before=head + 1):
+            ledger.apply_entry(entry)
+        after = head
+    return ledger
+
+
+async def _last_turn_start(tapes: Tapes, name: str, head: int) -> int:
+    """The id before the first entry of the tape's last turn."""
+    before = head + 1
+    kinds = [r.KINDS[r.Started]]
+    while found := await tapes.read(name, kinds=kinds, before=before, newest_first=True, limit=1):
+        before = found[0].id
+        if not found[0].payload.get("resumed"):
+            return before - 1
+    return head

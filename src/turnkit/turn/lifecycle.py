@@ -1,0 +1,220 @@
+"""A turn from its first event to its recorded ending."""
+
+import asyncio
+from contextlib import suppress
+from typing import Any
+
+from msgspec.structs import replace
+
+from turnkit.core.errors import (
+    SinkError,
+    StoreError,
+    TurnCancelled,
+    TurnError,
+    TurnTimeout,
+)
+from turnkit.core.events import Event, TextDelta, TurnEnded, TurnStarted
+from turnkit.core.interactions import ApprovalRequest
+from turnkit.core.messages import Message
+from turnkit.core.results import Failure, Status, TurnResult
+from turnkit.tape import records as r
+from turnkit.tape.view import NOT_RUN, UNKNOWN_OUTCOME
+from turnkit.turn.board import board_of
+from turnkit.turn.desk import expiry_mark
+from turnkit.turn.turn import Stop, Turn
+
+LAST_EVENTS_TIMEOUT = 0.25
+"""Seconds that a sink gets for the last events of a turn that was stopped."""
+TASKS_TIMEOUT = 5.0
+"""Seconds that a tool gets to unwind once it is cancelled."""
+
+
+async def play(turn: Turn) -> TurnResult[Any]:
+    """Run an admitted turn. However it ends, it leaves no task, lease or unkept process."""
+    loop = asyncio.get_running_loop()
+    stop: Stop | None = None
+    scope = asyncio.timeout(turn.timeout)
+    try:
+        async with scope:
+            turn.scope = scope
+            try:
+                turn.heed()
+                if turn.stopped is None:
+                    await _proceed(turn)
+            finally:
+                turn.scope = None
+    except BaseException as error:
+        stop = error
+        if isinstance(error, TimeoutError) and scope.expired():
+            stop = TurnTimeout(f"{turn.agent.name} did not finish in {turn.timeout:g} s")
+    if not isinstance(stop, asyncio.CancelledError):
+        stop = turn.stopped or stop
+    if stop is None and turn.ledger.wish == "interrupt":
+        stop = "interrupted"
+    turn.stopped = stop or "interrupted"  # From here on nothing can stop or steer it.
+    try:
+        if turn.tasks or turn.children:
+            await _clear_up(turn, natural=stop is None)
+    except asyncio.CancelledError as error:
+        stop = error
+    patience = LAST_EVENTS_TIMEOUT
+    if stop is None:
+        patience = max(patience, (scope.when() or 0) - loop.time())
+    return await _end(turn, stop, patience)
+
+
+async def _proceed(turn: Turn) -> None:
+    await turn.emit(TurnStarted(turn.id, turn.tape, turn.agent.name, turn.resumed))
+    if turn.canned is not None:
+        await turn.emit(TextDelta(turn.canned))
+        await turn.say(Message("assistant", turn.canned))
+        while turn.expected and turn.expected.offer(turn.canned):
+            pass  # A hook cannot be asked again, so this ends in `InvalidOutput`.
+        return
+    if turn.resumed:
+        await turn.desk.review()
+        if turn.ledger.undecided:
+            turn.parked = True
+            return
+    await turn.agent.drive(turn)
+    await turn.outlet.flush()
+
+
+async def _clear_up(turn: Turn, *, natural: bool) -> None:
+    try:
+        for task in turn.tasks:
+            task.cancel()
+        if turn.tasks:
+            await asyncio.wait(turn.tasks, timeout=TASKS_TIMEOUT)
+        if natural and turn.setup.keep_processes:
+            for child in list(turn.children):
+                turn.kept += await child.finish(keep=True, grace=0)
+    finally:
+        await asyncio.gather(*(child.kill() for child in turn.children))
+
+
+async def _end(turn: Turn, stop: Stop | None, patience: float) -> TurnResult[Any]:
+    status, error = _outcome(turn, stop)
+    events: list[Event] = []
+    result = _result(turn, status, error)
+    try:
+        try:
+            if stop != "suspended":
+                events = close_calls(turn, waiting=status == "waiting")
+                result = record_ending(turn, replace(result, text=turn.clean(turn.ledger.text)))
+        finally:
+            await release(turn)
+    except StoreError as failure:
+        if not isinstance(error, asyncio.CancelledError):
+            error, result = failure, _result(turn, "failed", failure)
+    try:
+        if turn.outlet.sink:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(patience):
+                    for event in (*events, TurnEnded(result)):
+                        await turn.emit(event)
+    except SinkError as failure:
+        error = error or failure
+    try:
+        await turn.hook(turn.setup.hooks.after_turn(turn.context(), result))
+    except TurnError as failure:
+        error = error or failure
+    if isinstance(error, TurnError):
+        error.result, error.delivered = result, turn.delivered
+        error.args = (turn.clean(str(error)),)
+    if error is not None:
+        raise error
+    return result
+
+
+def _outcome(turn: Turn, stop: Stop | None) -> tuple[Status, BaseException | None]:
+    match stop:
+        case None:
+            return "waiting" if turn.parked else "completed", None
+        case "interrupted":
+            return "interrupted", None
+        case "suspended":
+            return "cancelled", TurnCancelled("the turn was suspended: resume it", retryable=True)
+        case TurnTimeout():
+            return "timed_out", stop
+        case TurnCancelled() | asyncio.CancelledError() | KeyboardInterrupt():
+            return "cancelled", stop
+    return "failed", stop
+
+
+def _result(turn: Turn, status: Status, error: BaseException | None) -> TurnResult[Any]:
+    ledger, failure = turn.ledger, None
+    if isinstance(error, TurnError):
+        failure = replace(error.failure, delivered=turn.delivered)
+    elif status == "cancelled":
+        failure = Failure("turn_cancelled", "the turn was cancelled", False, turn.delivered)
+    elif error is not None:
+        message = f"{turn.agent.name} raised {type(error).__name__}"
+        failure = Failure("turn_error", message, False, turn.delivered)
+    waiting = status == "waiting"
+    result: TurnResult[Any] = TurnResult(
+        status,
+        turn.id,
+        turn.tape,
+        turn.agent.name,
+        ledger.text,
+        turn.expected.value if turn.expected and status == "completed" else None,
+        ledger.usage,
+        ledger.denied,
+        pending=(*ledger.undecided, *turn.delegated) if waiting else (),
+        unused_grants=() if waiting else tuple(grant.call for grant in ledger.grants),
+        processes=tuple(turn.kept),
+        handle=(handle.id or None) if (handle := ledger.handle or ledger.earlier) else None,
+        error=failure,
+    )
+    return turn.clean(result)
+
+
+def close_calls(turn: Turn, *, waiting: bool = False, lost: bool = False) -> list[Event]:
+    """Record what was cut off: the message being streamed, and each call with no result."""
+    if partial := turn.outlet.restart():
+        turn.record(Message("assistant", partial))
+    if waiting:
+        return []
+    results = [
+        r.Finished(call_id, "interrupted", UNKNOWN_OUTCOME, lost=lost)
+        for call_id in reversed(turn.ledger.running)  # A subagent's before the call that began it.
+    ]
+    results += [
+        r.Finished(request.call.id, "interrupted", NOT_RUN, call=request.call)
+        for request in turn.ledger.undecided
+        if isinstance(request, ApprovalRequest)
+    ]
+    return [event for result in results if (event := turn.record_result(result))]
+
+
+def record_ending(turn: Turn, result: TurnResult[Any]) -> TurnResult[Any]:
+    if result.status == "waiting":
+        turn.record(r.Ended(result))
+    else:
+        clears = [r.UNFINISHED + turn.id]
+        for request in turn.ledger.undecided:
+            clears += (r.PENDING + request.id, expiry_mark(request))
+        turn.record(r.Ended(result), [r.ENDED + turn.id], clears)
+    return result
+
+
+async def abandon(turn: Turn) -> None:
+    """End a turn whose host died, because a new prompt has come for its tape."""
+    close_calls(turn, lost=True)
+    error = TurnCancelled("its host died, and a new turn began on its tape")
+    record_ending(turn, _result(turn, "cancelled", error))
+    await turn.commit()
+
+
+async def release(turn: Turn) -> None:
+    board = board_of(turn.tapes)
+    try:
+        await turn.writer.release()
+        turn.ledger.place = (turn.writer.uid, turn.writer.head)
+        board.remember(turn.tape, turn.ledger)
+    finally:
+        if board.live.get(turn.id) is turn:
+            del board.live[turn.id]
+        turn.agent.turns.pop(turn).set()
+        turn.outlet.wake()

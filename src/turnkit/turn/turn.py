@@ -1,0 +1,313 @@
+"""The running turn, as a kind of agent is handed it."""
+
+import asyncio
+from collections.abc import Awaitable, Coroutine, Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
+from typing import TYPE_CHECKING, Any, Literal, TypeVar
+
+from msgspec.structs import replace
+
+from turnkit.core.calls import Call, FinalStatus
+from turnkit.core.errors import BudgetExceeded, HookError, TurnCancelled, TurnError
+from turnkit.core.events import Notice, PlanUpdated, Retrying, ToolCall, UsageUpdated
+from turnkit.core.interactions import Defer, Deny, Request
+from turnkit.core.messages import Attachment, Message
+from turnkit.core.results import KeptProcess, Usage
+from turnkit.core.schema import ShapeError
+from turnkit.tape import Entry, Tapes, Writer
+from turnkit.tape import records as r
+from turnkit.tape.view import UNKNOWN_OUTCOME, View, load_view
+from turnkit.turn.board import board_of
+from turnkit.turn.budget import priced
+from turnkit.turn.context import Context, Describe, Parked
+from turnkit.turn.desk import Desk
+from turnkit.turn.gate import Gate
+from turnkit.turn.ledger import Ledger
+from turnkit.turn.options import INTERACTION_TIMEOUT, TURN_TIMEOUT, TurnOptions
+from turnkit.turn.outlet import Outlet
+from turnkit.turn.output import Expected
+from turnkit.turn.redaction import redactor
+from turnkit.turn.tools import Tool, ToolOutput
+
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
+    from turnkit.process import Child
+    from turnkit.turn.agent import Agent
+
+T = TypeVar("T")
+Stop = BaseException | Literal["interrupted", "suspended"]
+
+
+class Turn:
+    def __init__(
+        self,
+        agent: "Agent",
+        id: str,
+        tapes: Tapes,
+        writer: Writer,
+        ledger: Ledger,
+        options: TurnOptions,
+        cwd: str,
+        expected: Expected | None = None,
+        parent: "Turn | None" = None,
+    ) -> None:
+        self.agent, self.setup = agent, agent.setup
+        self.id, self.tape, self.cwd = id, writer.name, cwd
+        self.tapes, self.writer, self.ledger = tapes, writer, ledger
+        self.options, self.expected, self.parent = options, expected, parent
+        self.timeout = options.get("timeout", TURN_TIMEOUT)
+        self.resumed = ledger.turn_id == id
+        self.redactor = redactor(agent.secrets(), agent.keys(cwd))
+        self.outlet = Outlet(options.get("sink"), self.redactor, self.stop)
+        self.emit, self.commit = self.outlet.emit, writer.commit
+        patience = options.get("interaction_timeout", INTERACTION_TIMEOUT)
+        self.desk = Desk(self, options.get("interactions"), patience)
+        self.gate = Gate(self)
+        self.budget = budget = options.get("budget")
+        self._tally = board_of(tapes).tally(budget.name) if budget and budget.name else None
+        self.caps_cost: bool = bool(
+            (budget and budget.cost is not None) or (parent and parent.caps_cost)
+        )
+        self.metered = budget is not None or parent is not None
+        self.records = 0
+        """How many this has written. A follower reads the tape again when it changes."""
+        self.canned: str | None = None
+        """What a hook answered in the model's place."""
+        self.delivered = self.resumed
+        self.answered = False
+        """Whether it is too late to steer."""
+        self.parked = False
+        """Whether the turn is to end as `waiting`."""
+        self.delegated: list[Request] = []
+        """What parked delegates wait for."""
+        self.children: set[Child] = set()
+        self.kept: list[KeptProcess] = []
+        self.tasks: set[asyncio.Task[Any]] = set()
+        self.stopped: Stop | None = None
+        self.scope: asyncio.Timeout | None = None
+        self.on_steer: Callable[[], None] | None = None
+        self.on_interrupt: Callable[[], None] | None = None
+        """Set by an agent that stops more gently than by being cancelled."""
+        writer.on_foreign, writer.on_lost = self._foreign, self.stop
+
+    def clean(self, value: T) -> T:
+        return self.redactor.value(value) if self.redactor else value
+
+    def context(self, call_id: str = "", describe: Describe | None = None) -> Context[Any]:
+        key = called.key if (called := self.ledger.running.get(call_id)) else ""
+        deps, caller = self.options.get("deps"), self.options.get("caller")
+        return Context(deps, caller, self.tape, self.id, self.cwd, call_id, key, self, describe)
+
+    def record(
+        self, record: r.Record, marks: Sequence[str] = (), clears: Sequence[str] = ()
+    ) -> None:
+        """Append to the tape. It is durable after the next `commit`."""
+        if self._tally and isinstance(record, r.Spent | r.Called):
+            marks = (*marks, self._tally.draw(record))
+        self.writer.add(self.clean(record), self.id, marks, clears)
+        self.ledger.apply(record, self.id)
+        self.records += 1
+        self.outlet.wake()
+
+    async def note(self, event: Notice | PlanUpdated | Retrying) -> None:
+        """Report an event that followers of the tape should see as well."""
+        if isinstance(event, Retrying) and event.parent is None:
+            shown = len(self.outlet.restart())
+            event = Retrying(event.attempt, event.reason, event.delay, shown)
+        self.record(r.Noted(event))
+        await self.emit(event)
+
+    async def say(self, message: Message) -> None:
+        """Record a whole message of the model's, whose deltas have been emitted."""
+        await self.outlet.flush()
+        if message.parent is None:
+            self.outlet.restart()
+        self.record(message)
+        await self.hook(self.setup.hooks.after_step(self.context(), message))
+
+    async def finish(
+        self,
+        call_id: str,
+        status: FinalStatus,
+        output: str = "",
+        attachments: tuple[Attachment, ...] = (),
+        *,
+        call: Call | None = None,
+        lost: bool = False,
+    ) -> None:
+        """Give a running call its one final status. Pass `call` for one that never started."""
+        if event := self.record_result(
+            r.Finished(call_id, status, output, attachments, call, lost)
+        ):
+            await self.emit(event)
+            await self.hook(self.setup.hooks.after_call(self.context(call_id), event))
+
+    def record_result(self, result: r.Finished) -> ToolCall | None:
+        called = self.ledger.running.get(result.call_id)
+        if (call := called.call if called else result.call) is None:
+            return None
+        self.record(result := self.clean(result))  # Cleaned first, so no later request shows it.
+        return ToolCall.of(call, result.status, result.output)
+
+    async def write_off(self, repeats: "Callable[[r.Called], bool]") -> None:
+        """End the calls that a dead process left running, but for those that will be repeated."""
+        for called in list(self.ledger.running.values()):
+            if not repeats(called):
+                await self.finish(called.call.id, "interrupted", UNKNOWN_OUTCOME, lost=True)
+
+    async def use(
+        self, tool: Tool, call_id: str, input: dict[str, Any], parent: str | None = None
+    ) -> ToolOutput | None:
+        """Gate and run one of the program's own tools. None means that the turn must wait."""
+        if called := self.ledger.running.get(call_id):  # Idempotent, and cut short or parked.
+            call = called.call
+            await self.emit(ToolCall.of(call, "running"))
+        else:
+
+            def describe(input: dict[str, Any]) -> Call:
+                call = tool.describe(call_id, input, self.cwd)
+                return replace(call, parent=parent) if parent else call
+
+            try:
+                proposed = describe(input)
+            except ShapeError as mistake:
+                return await self.reject(Call(call_id, tool.spec.name, tool.kind, input), mistake)
+            verdict = await self.gate(proposed, describe, idempotent=tool.idempotent)
+            if isinstance(verdict, Deny):
+                return ToolOutput(verdict.reason, failed=True)
+            if isinstance(verdict, Defer):
+                self.parked = True
+                return None
+            call = verdict
+        try:
+            output = await tool.invoke(call.input, self.context(call_id))
+        except Parked:
+            self.parked = True
+            return None
+        status: FinalStatus = "failed" if output.failed else "completed"
+        await self.finish(call_id, status, output.text, output.attachments)
+        return output
+
+    async def reject(self, call: Call, mistake: object) -> ToolOutput:
+        """Fail a call that is too malformed to be judged, and tell the model why."""
+        await self.finish(call.id, "failed", str(mistake), call=call)
+        return ToolOutput(str(mistake), failed=True)
+
+    async def spend(self, usage: Usage, model: str | None, *, delegated: bool = False) -> Usage:
+        """Count what a model request used. Gives it back with its cost, if a cap needs one."""
+        if self.caps_cost:
+            usage = priced(usage, model)
+        self.record(r.Spent(usage, model, delegated))
+        if self.outlet.sink:
+            await self.emit(UsageUpdated(self.ledger.usage))
+        if self.parent:
+            await self.parent.spend(usage, model, delegated=True)
+        if self.budget:
+            if self.budget.cost is not None and usage.cost is None and not self.agent.reports_cost:
+                self._overspent(BudgetExceeded(f"cost is capped, and {model!r} has no known price"))
+            await self._check_own_budget(0, more=False)
+        return usage
+
+    async def check_budget(self, calls: int = 0) -> None:
+        """Before a model request or, with `calls=1`, before a tool call."""
+        await self._check_own_budget(calls, more=True)
+        if self.parent:
+            await self.parent.check_budget(calls)
+            if calls:
+                self.parent.record(r.Spent(Usage(), delegated=True, calls=calls))
+
+    async def _check_own_budget(self, calls: int, *, more: bool) -> None:
+        if self.budget is None:
+            return
+        if self._tally:
+            await self._tally.refresh(self.tapes)
+        used = self._tally or self.ledger
+        try:
+            self.budget.check(used.usage, used.calls + calls, more=more)
+        except BudgetExceeded as error:
+            self._overspent(error)
+
+    def _overspent(self, error: BudgetExceeded) -> None:
+        self.stop(error)  # This may be a delegate's task, whose failure a model would shrug off.
+        raise error
+
+    async def hook(self, call: Awaitable[T]) -> T:
+        try:
+            return await call
+        except TurnError:
+            raise
+        except Exception as error:
+            raise HookError(f"a hook raised {type(error).__name__}") from error
+
+    async def instructions(self) -> str:
+        return await self.hook(self.setup.all_instructions(self.context()))
+
+    async def view(self) -> View:
+        """What the tape shows a model, kept current from here on."""
+        if self.ledger.view is None:
+            await self.writer.flush()
+            self.ledger.view = await load_view(self.tapes, self.tape)
+        return self.ledger.view
+
+    def take_steering(self) -> Iterator[Message]:
+        """Record each waiting steering message, as the model is about to be given it."""
+        while self.ledger.inbox:
+            self.record(message := Message("user", self.ledger.inbox[0]))
+            yield message
+
+    def spawn(self, work: Coroutine[Any, Any, object]) -> asyncio.Task[Any]:
+        """Run beside the agent, until the turn ends. If the work fails, so does the turn."""
+        task = asyncio.create_task(work)
+        self.tasks.add(task)
+        task.add_done_callback(self._reap)
+        return task
+
+    def _reap(self, task: asyncio.Task[Any]) -> None:
+        self.tasks.discard(task)
+        if not task.cancelled() and (error := task.exception()):
+            self.stop(error)
+
+    @contextmanager
+    def off_the_clock(self) -> Iterator[None]:
+        """Time spent in here, waiting for a slot, does not count towards the timeout."""
+        scope, now = self.scope, asyncio.get_running_loop().time
+        if scope is None or self.stopped or scope.expired():
+            yield
+            return
+        left = (scope.when() or 0) - now()
+        scope.reschedule(None)
+        try:
+            yield
+        finally:
+            if not self.stopped:
+                scope.reschedule(now() + left)
+
+    def stop(self, reason: Stop) -> None:
+        """End the turn from anywhere, even while its sink blocks. The first reason stands."""
+        if self.stopped is None:
+            self.stopped = reason
+            if self.scope is not None and not self.scope.expired():
+                self.scope.reschedule(0)
+
+    def wish(self, control: r.Control) -> None:
+        """Cancel, interrupt or steer the turn from its own process."""
+        self.record(control)
+        self.heed()
+
+    def heed(self) -> None:
+        if self.ledger.wish == "cancel":
+            self.stop(TurnCancelled("the turn was cancelled"))
+        elif self.ledger.wish == "interrupt":
+            (self.on_interrupt or partial(self.stop, "interrupted"))()
+        elif self.ledger.inbox and self.on_steer:
+            self.on_steer()
+
+    def _foreign(self, entry: Entry) -> None:
+        record = entry.record()
+        self.ledger.apply(record, entry.turn_id)
+        if isinstance(record, r.Decided):
+            self.desk.noticed(record)
+        elif isinstance(record, r.Control):
+            self.heed()
