@@ -1,0 +1,213 @@
+"""The lines that Claude Code writes, as far as they are read, and those that it is sent."""
+
+from binascii import b2a_base64
+from typing import Any
+
+import msgspec
+
+from turnkit.core.errors import ProtocolError
+from turnkit.core.messages import Attachment, Image, Message
+from turnkit.core.results import Usage
+from turnkit.core.value import encode, snake_case
+
+Json = dict[str, Any]
+
+
+class _Part(msgspec.Struct, gc=False):
+    pass
+
+
+class Tokens(_Part):
+    input_tokens: int | None = None
+    output_tokens: int | None = None
+    cache_read_input_tokens: int | None = None
+    cache_creation_input_tokens: int | None = None
+
+    def usage(self, earlier: "Tokens | None" = None) -> Usage:
+        """The end of a stream may leave out the counts that its start gave."""
+        first = earlier or self
+        read = self.cache_read_input_tokens or first.cache_read_input_tokens or 0
+        written = self.cache_creation_input_tokens or first.cache_creation_input_tokens or 0
+        fresh = self.input_tokens or first.input_tokens or 0
+        return Usage(fresh + read + written, self.output_tokens or 0, read, written)
+
+
+class Source(_Part):
+    media_type: str = ""
+    data: bytes = b""
+
+
+class Block(_Part):
+    type: str
+    text: str = ""
+    thinking: str = ""
+    id: str = ""
+    tool_use_id: str = ""
+    content: "str | list[Block] | Json | None" = None
+    is_error: bool | None = None
+    source: Source | None = None
+
+
+class Body(_Part):
+    content: str | list[Block] = ""
+    id: str = ""
+    model: str | None = None
+    usage: Tokens | None = None
+
+    @property
+    def blocks(self) -> list[Block]:
+        return blocks_of(self.content)
+
+
+def blocks_of(content: str | list[Block] | Json | None) -> list[Block]:
+    if isinstance(content, str):
+        return [Block("text", content)]
+    return content if isinstance(content, list) else []
+
+
+class Delta(_Part):
+    text: str = ""
+    thinking: str = ""
+
+
+class Event(_Part):
+    type: str
+    delta: Delta | None = None
+    message: Body | None = None
+    usage: Tokens | None = None
+
+
+class _Frame(_Part, tag=snake_case):
+    pass
+
+
+class StreamEvent(_Frame):
+    event: Event
+    parent_tool_use_id: str | None = None
+
+
+class Assistant(_Frame):
+    message: Body
+    parent_tool_use_id: str | None = None
+    error: str | None = None
+
+
+class User(_Frame):
+    message: Body
+    parent_tool_use_id: str | None = None
+
+
+class System(_Frame):
+    subtype: str
+    task_id: str = ""
+    tool_use_id: str | None = None
+    attempt: int = 1
+    retry_delay_ms: float | None = None
+    error_status: int | None = None
+    error: Any = None
+    content: Any = None
+
+
+class Deferred(_Part):
+    id: str
+
+
+class Result(_Frame):
+    is_error: bool = False
+    result: str | None = None
+    errors: list[str] = []  # noqa: RUF012  # msgspec copies an empty default.
+    terminal_reason: str | None = None
+    stop_reason: str | None = None
+    api_error_status: int | None = None
+    total_cost_usd: float = 0.0
+    structured_output: Any = None
+    deferred_tool_use: Deferred | None = None
+    user_message_uuids: list[str] = []  # noqa: RUF012
+
+
+class ControlRequest(_Frame):
+    request_id: str
+    request: Json
+
+
+class ControlCancelRequest(_Frame):
+    request_id: str
+
+
+class Response(_Part):
+    subtype: str
+    request_id: str = ""
+    response: Json | None = None
+    error: str = ""
+
+
+class ControlResponse(_Frame):
+    response: Response
+
+
+Frame = (
+    StreamEvent
+    | Assistant
+    | User
+    | System
+    | Result
+    | ControlRequest
+    | ControlCancelRequest
+    | ControlResponse
+)
+decode = msgspec.json.Decoder[Frame](Frame).decode
+
+
+def salvage(line: bytes) -> Frame | None:
+    """Read a line that `decode` refused. JavaScript writes half a surrogate pair if it cuts one."""
+    import json
+
+    try:
+        value = json.loads(line)
+        return decode(encode(value))
+    except msgspec.ValidationError:
+        if isinstance(value, dict) and value.get("type") in ("result", "control_request"):
+            # To skip one of these would leave the turn waiting.
+            raise ProtocolError(f"claude sent a {value['type']} that cannot be read") from None
+    except (ValueError, RecursionError):
+        pass
+    return None
+
+
+def _line(**frame: object) -> bytes:
+    return encode(frame) + b"\n"
+
+
+def request(subtype: str, **fields: object) -> bytes:
+    """A request to the CLI. Its subtype serves as its id."""
+    return _line(type="control_request", request_id=subtype, request={"subtype": subtype, **fields})
+
+
+def reply(request_id: str, response: Json) -> bytes:
+    success = {"subtype": "success", "request_id": request_id, "response": response}
+    return _line(type="control_response", response=success)
+
+
+def refusal(request_id: str, error: str) -> bytes:
+    failure = {"subtype": "error", "request_id": request_id, "error": error}
+    return _line(type="control_response", response=failure)
+
+
+def prompt(message: Message, uuid: str) -> bytes:
+    content = [_attached(part) for part in message.attachments]
+    if message.text.strip():
+        content.append({"type": "text", "text": message.text})
+    # Without `client_composed`, `@path` reads a file behind the gate and `/name` runs a command.
+    body = {"role": "user", "content": content}
+    return _line(type="user", message=body, uuid=uuid, client_composed=True)
+
+
+def _attached(part: Attachment) -> Json:
+    data = b2a_base64(part.data, newline=False).decode()
+    source = {"type": "base64", "media_type": part.media_type, "data": data}
+    if isinstance(part, Image):
+        return {"type": "image", "source": source}
+    if part.media_type != "application/pdf":
+        text = part.data.decode(errors="replace")
+        source = {"type": "text", "media_type": "text/plain", "data": text}
+    return {"type": "document", "source": source, "title": part.name}
