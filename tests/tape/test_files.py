@@ -5,6 +5,7 @@ import codecs
 import random
 import sqlite3
 import stat
+import threading
 from contextlib import closing
 
 import pytest
@@ -15,6 +16,7 @@ from turnkit.core.errors import StoreError, UsageError
 from turnkit.tape import Tapes
 from turnkit.tape.lines import history
 from turnkit.tape.stores import sqlite
+from turnkit.tape.stores.workers import Job, Workers
 from turnkit.testing.stores import AWKWARD_NAMES, say, texts, write
 
 LINE = (
@@ -77,6 +79,26 @@ async def test_deleted_text_is_in_no_file(file_url, tmp_path):
             assert (gone in everything, kept in everything) == (False, True)
 
 
+@pytest.mark.parametrize("large", [False, True])
+async def test_sqlite_keeps_no_copy_of_rows_that_moved(tmp_path, monkeypatch, large):
+    if large:
+        monkeypatch.setattr(sqlite, "REWRITE_AT_ONCE_BYTES", 0)
+    rng, names = random.Random(24), [f"tape{letter}q" for letter in "abcdefgh"]
+    repeats = [1, 1, 9, 30, 900]
+    async with Tapes(f"sqlite:///{tmp_path}/db") as tapes:
+        for round in range(150):
+            name = rng.choice(names)
+            said = (f"{rng.randrange(10**6)}in{name} " * rng.choice(repeats) for _ in range(9))
+            await write(tapes, name, *said)
+            if round % 20 == 0:
+                await tapes.search("word")
+        for name in names:
+            await tapes.delete(name)
+            if large:
+                await tapes.close()
+            assert not any(name.encode() in data for data in contents(tmp_path).values())
+
+
 async def test_a_newer_format_is_refused_untouched(file_url, tmp_path):
     async with Tapes(file_url) as tapes:
         await write(tapes, "t", "a")
@@ -119,6 +141,27 @@ async def test_waiting_for_a_lock_has_an_end(tmp_path, monkeypatch):
             other.execute("BEGIN IMMEDIATE")
             with pytest.raises(StoreError, match="another process has kept"):
                 await tapes.hold("t")
+
+
+async def test_a_store_that_does_not_answer_fails_in_time_and_skips_stale_work():
+    unblock, done = threading.Event(), []
+
+    class Blocked:
+        def run(self, jobs):
+            unblock.wait()
+            done.extend(job.work for job in jobs)
+
+        def close(self):
+            pass
+
+    workers = Workers("the store", Blocked, threads=1, batch=1)
+    first = workers.submit(Job("first"))
+    with pytest.raises(StoreError, match="the store did not answer"):
+        await workers.submit(Job("stale", timeout=0.01))
+    unblock.set()
+    await first
+    await workers.close()
+    assert done == ["first"]
 
 
 async def test_a_full_disk_fails_the_commit_and_spoils_nothing(file_url, spawn):

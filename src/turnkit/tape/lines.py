@@ -2,6 +2,7 @@
 
 import codecs
 import os
+import re
 from collections.abc import Iterable
 from datetime import datetime
 from typing import Annotated, Any
@@ -12,10 +13,12 @@ from turnkit.core.errors import UsageError
 from turnkit.core.value import encode
 from turnkit.tape.entry import Draft, Entry, decode_meta, decoder, to_micros
 
+_KIND = re.compile("[a-z0-9_]{1,64}")
+
 
 class _Line(msgspec.Struct):
     id: int
-    kind: Annotated[str, msgspec.Meta(pattern=r"^[\w./-]{1,64}\Z")]
+    kind: str
     payload: msgspec.Raw
     date: Annotated[datetime, msgspec.Meta(tz=True)]
     meta: msgspec.Raw = msgspec.Raw(b"{}")
@@ -31,6 +34,8 @@ def from_line(line: bytes) -> Entry:
     """Raises `ValueError`, with a message that quotes nothing of the payload."""
     try:
         read = msgspec.json.decode(line.removeprefix(codecs.BOM_UTF8), type=_Line)
+        if not _KIND.fullmatch(read.kind):
+            raise ValueError("its `kind` is not made of small letters, digits and underscores")
         entry = Entry(
             read.id, read.kind, bytes(read.payload), bytes(read.meta), to_micros(read.date)
         )

@@ -91,16 +91,19 @@ class Folder:
         self._note(db, num, file)
 
     def extend(self, db: Database, num: int, file: str, data: bytes, durable: bool) -> None:
-        with open(os.path.join(self.path, file), "ab", buffering=0) as out:
-            size, rest = out.tell(), memoryview(data)
+        path = os.path.join(self.path, file)
+        with open(path, "ab", buffering=0) as out:
+            before, rest = os.fstat(out.fileno()), memoryview(data)
             try:
                 while rest:
                     rest = rest[out.write(rest) :]
                 if durable:
                     os.fsync(out.fileno())
-            except OSError:
-                out.truncate(size)
-                raise
+            except OSError as error:
+                out.truncate(before.st_size)
+                # With its old time, the file is not taken for an edited one.
+                os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
+                raise StoreError(f"{path} cannot be written: {error.strerror}") from error
         self._note(db, num, file)
 
     def checked(self, db: Database, name: str) -> tuple[int, str] | None:

@@ -26,6 +26,9 @@ from turnkit.tape.words import entry_words
 SLICE_SECONDS = 0.2
 """How long indexing goes on before it lets other writers in."""
 
+COMMON = 2000
+"""A search starts from its rarest word, and counts each word's entries no further than this."""
+
 
 def _lineage(db: Database, name: str) -> list[Part]:
     own = own_part(db, name)
@@ -63,9 +66,10 @@ def catch_up(db: Database, tapes: Sequence[tuple[int, int]]) -> int:
 
 
 def search(db: Database, words: frozenset[str], tape: str | None, limit: int) -> list[Found]:
-    # The longest word is likely to be the rarest.
-    first, *others = sorted(map(to_blob, words), key=len, reverse=True)
-    also = "AND EXISTS (SELECT 1 FROM turnkit_words WHERE word = ? AND tape = w.tape AND id = w.id)"
+    count = f"SELECT count(*) FROM (SELECT 1 FROM turnkit_words WHERE word = ? LIMIT {COMMON}) AS w"
+    first, *others = sorted(map(to_blob, words), key=lambda word: db.query(count, word))
+    # Not EXISTS, which PostgreSQL turns into a join that may start from a common word.
+    also = "AND 1 = (SELECT 1 FROM turnkit_words WHERE word = ? AND tape = w.tape AND id = w.id)"
     sql = f"""SELECT t.name, {ENTRY}
         FROM turnkit_words w CROSS JOIN turnkit_tapes t CROSS JOIN turnkit_entries e
         WHERE t.num = w.tape AND e.tape = w.tape AND e.id = w.id AND w.word = ?
@@ -115,9 +119,9 @@ def delete(db: Database, name: str, token: str) -> list[int]:
 def _forget_words(db: Database, num: int, kept: int, indexed: int) -> None:
     after = kept
     while after < indexed and (entries := own_entries(db, num, after, CHUNK)):
-        after = entries[-1].id
+        first, after = entries[0].id, entries[-1].id
         words = [to_blob(word) for word in frozenset().union(*map(entry_words, entries))]
         for start in range(0, len(words), CHUNK):
             among, values = db.among("word", words[start : start + CHUNK])
-            sql = f"DELETE FROM turnkit_words WHERE {among} AND tape = ? AND id > ?"
-            db.query(sql, *values, num, kept)
+            sql = f"DELETE FROM turnkit_words WHERE {among} AND tape = ? AND id BETWEEN ? AND ?"
+            db.query(sql, *values, num, first, after)

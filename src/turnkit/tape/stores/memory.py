@@ -1,4 +1,4 @@
-"""Tapes in this process's memory. No method waits, so a turn never yields to the loop for it."""
+"""Tapes in this process's memory. Only searching waits, so a turn never yields to the loop."""
 
 import asyncio
 import heapq
@@ -35,6 +35,9 @@ MAX_UNNAMED_TAPES = 1000
 MAX_EXPECTED_NAMES = 100_000
 """Names given out for unnamed tapes that have yet to be made."""
 
+SEARCH_SLICE = 1000
+"""Entries that a search looks at before it lets other tasks run."""
+
 UNNAMED = "unnamed-"
 _UNNAMED_LENGTH = len(UNNAMED) + 27
 
@@ -65,8 +68,8 @@ class _Tape:
     deleted: bool = False
     entries: list[Entry] = field(default_factory=list)
     ids_by_kind: dict[str, list[int]] = field(default_factory=dict)
-    words: list[frozenset[str]] = field(default_factory=list)
-    """Of as many entries as there were at the last search."""
+    words: dict[int, frozenset[str]] = field(default_factory=dict)
+    """Of each entry that a search has passed, by id."""
     marks: set[str] = field(default_factory=set)
     fork_points: list[int] = field(default_factory=list)
 
@@ -101,10 +104,8 @@ class _Tape:
         since, until = query.since, query.until
         return (entry for id in ids if since <= (entry := entries[id - first]).micros < until)
 
-    def matching(self, last: int, words: frozenset[str]) -> Iterator[Entry]:
-        self.words.extend(map(entry_words, self.entries[len(self.words) :]))
-        indexes = reversed(range(last - self.base))
-        return (self.entries[index] for index in indexes if words <= self.words[index])
+    def newest(self, last: int) -> Iterator[Entry]:
+        return reversed(self.entries[: last - self.base])
 
 
 class MemoryStore:
@@ -204,16 +205,24 @@ class MemoryStore:
             span = range(bisect_left(keys, low), bisect_left(keys, high))
             return _done([self._marks[keys[i]] for i in span[:: -1 if reverse else 1][:limit]])
 
-    def search(
-        self, words: frozenset[str], tape: str | None, limit: int
-    ) -> Awaitable[Sequence[Found]]:
+    async def search(self, words: frozenset[str], tape: str | None, limit: int) -> Sequence[Found]:
         with self._lock:
             if tape is None:
-                parts = ((each.name, each, each.head) for each in reversed(self._tapes.values()))
+                parts = [(each.name, each, each.head) for each in reversed(self._tapes.values())]
             else:
-                parts = ((tape, each, last) for each, last in self._get(tape).lineage())
-            found = (Found(name, e) for name, of, last in parts for e in of.matching(last, words))
-            return _done(list(islice(found, limit)))
+                parts = [(tape, each, last) for each, last in self._get(tape).lineage()]
+        found: list[Found] = []
+        entries = ((name, of, e) for name, of, last in parts for e in of.newest(last))
+        for count, (name, of, entry) in enumerate(entries, 1):
+            if len(found) == limit:
+                break
+            if (known := of.words.get(entry.id)) is None:
+                known = of.words[entry.id] = entry_words(entry)
+            if words <= known:
+                found.append(Found(name, entry))
+            if count % SEARCH_SLICE == 0:
+                await asyncio.sleep(0)
+        return found
 
     def delete(self, name: str, token: str) -> Awaitable[None]:
         with self._lock:
@@ -291,8 +300,8 @@ class MemoryStore:
         tape.deleted = True
         while tape.deleted:
             if tape.fork_points:
-                kept = tape.fork_points[-1] - tape.base
-                del tape.entries[kept:], tape.words[kept:]
+                del tape.entries[tape.fork_points[-1] - tape.base :]
+                tape.words.clear()
                 return
             if not tape.parent:
                 return

@@ -54,7 +54,7 @@ _COPY_FROM_ROWS = 16
 def _translate(sql: str) -> bytes:
     filled = sql.format(
         blob="bytea",
-        serial="bigint GENERATED ALWAYS AS IDENTITY",
+        serial="bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY",
         keyed="",
         now="CAST(extract(epoch FROM clock_timestamp()) * 1e6 AS bigint)",
         lock="FOR UPDATE",

@@ -2,6 +2,9 @@
 
 from collections.abc import Iterator, Sequence
 from itertools import chain
+from operator import attrgetter
+
+from msgspec.structs import replace
 
 from turnkit.tape.entry import Entry
 from turnkit.tape.store import END, Marked, Query, TapeInfo
@@ -79,6 +82,10 @@ def _grouped(parts: list[Part]) -> Iterator[list[Part]]:
 
 def _select(db: Database, parts: list[Part], query: Query, limit: int) -> list[Entry]:
     parameters: list[object]
+    if len(parts) == 1 and query.kinds and len(query.kinds) > 1:
+        # The index gives one kind in order. Asked for several, a planner scans the whole tape.
+        runs = [_select(db, parts, replace(query, kinds=[k]), limit) for k in set(query.kinds)]
+        return sorted(chain(*runs), key=attrgetter("id"), reverse=query.newest_first)[:limit]
     if len(parts) == 1:
         source = "turnkit_entries e WHERE e.tape = ? AND e.id <= ?"
         parameters = [parts[0].num, min(parts[0].last, query.before - 1)]

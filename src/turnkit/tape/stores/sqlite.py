@@ -22,6 +22,12 @@ LOCK_SECONDS = TIMEOUT_SECONDS - 5
 MAX_IDLE_LOG_BYTES = 16 * 1024 * 1024
 """What the write-ahead log shrinks to after a large transaction."""
 
+REWRITE_AT_ONCE_BYTES = 32 * 1024 * 1024
+"""A file with up to this much data is rewritten by each deletion, which leaves no trace."""
+
+REWRITE_AT_CLOSE_BYTES = 1024 * 1024 * 1024
+"""A larger one is rewritten when the store closes. Past this, other writers would wait too long."""
+
 _creating = threading.Lock()
 
 
@@ -29,7 +35,7 @@ _creating = threading.Lock()
 def _translate(sql: str) -> str:
     return sql.format(
         blob="blob",
-        serial="integer",
+        serial="integer PRIMARY KEY AUTOINCREMENT",
         keyed="WITHOUT ROWID",
         now="CAST((julianday('now') - 2440587.5) * 86400e6 AS integer)",
         lock="",
@@ -46,6 +52,7 @@ class Sqlite:
         self._label = label
         self._opened = False
         self._durable: bool | None = None
+        self._has_remnants = False
 
     def query(self, sql: str, *parameters: object) -> list[Row]:
         return self._connection.execute(_translate(sql), parameters).fetchall()
@@ -74,6 +81,8 @@ class Sqlite:
 
     def close(self) -> None:
         if self._opened:
+            if self._has_remnants:
+                self._erase_remnants(REWRITE_AT_CLOSE_BYTES)
             self._opened = False
             self._connection.close()
 
@@ -113,7 +122,20 @@ class Sqlite:
                     execute("ROLLBACK TO job")
                 execute("RELEASE job")
         if any(job.erases for job in jobs):
-            execute("PRAGMA wal_checkpoint(TRUNCATE)")  # The log holds the old pages.
+            self._has_remnants = True
+            self._erase_remnants(REWRITE_AT_ONCE_BYTES)
+
+    def _erase_remnants(self, max_bytes: int) -> None:
+        """Deleted rows are zeroed, but not their copies in the log or in pages that they left."""
+        with suppress(sqlite3.Error):  # The deletion stands, and closing tries again.
+            self.query("PRAGMA wal_checkpoint(TRUNCATE)")
+            [(size,)] = self.query(
+                "SELECT (page_count - freelist_count) * page_size "
+                "FROM pragma_page_count, pragma_freelist_count, pragma_page_size"
+            )
+            if size <= max_bytes:
+                self.query("VACUUM")
+                [(self._has_remnants, _, _)] = self.query("PRAGMA wal_checkpoint(TRUNCATE)")
 
     def _open(self) -> None:
         if sqlite3.sqlite_version_info < (3, 35):
@@ -147,7 +169,6 @@ class Sqlite:
                 time.sleep(0.01)
         self.query("PRAGMA secure_delete = ON")
         self.query("PRAGMA fullfsync = ON")
-        self.query("PRAGMA temp_store = MEMORY")
         self.query(f"PRAGMA journal_size_limit = {MAX_IDLE_LOG_BYTES}")
         if not ready:
             with self._transaction(durable=True):

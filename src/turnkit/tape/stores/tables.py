@@ -26,7 +26,7 @@ SCHEMA = (
     f"INSERT INTO turnkit_format VALUES ({FORMAT})",
     # A deleted tape that forks still inherit from has no key and no name.
     """CREATE TABLE turnkit_tapes (
-        num {serial} PRIMARY KEY, key {blob} UNIQUE, name {blob}, uid text NOT NULL,
+        num {serial}, key {blob} UNIQUE, name {blob}, uid text NOT NULL,
         micros bigint NOT NULL, parent bigint, base bigint NOT NULL DEFAULT 0,
         head bigint NOT NULL DEFAULT 0, indexed bigint NOT NULL DEFAULT 0,
         holder text, expires bigint NOT NULL DEFAULT 0)""",
