@@ -26,7 +26,9 @@ _STATUS_OF_CODE = {
     "rate_limit_error": 429,
     "rate_limit_exceeded": 429,
     "too_many_requests": 429,
+    "bio_policy": 400,
     "content_filter": 400,
+    "invalid_image": 400,
     "invalid_prompt": 400,
     "invalid_request_error": 400,
     "not_found_error": 404,
@@ -81,6 +83,10 @@ class Fault(Exception):
         if isinstance(error, RateLimited):
             error.retry_after = self.retry_after
         return error
+
+
+class Cut(Fault):
+    """The connection broke or fell silent."""
 
 
 def refusal(status: int, headers: Mapping[str, str], body: bytes) -> Fault:

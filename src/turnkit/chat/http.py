@@ -7,7 +7,7 @@ from contextlib import suppress
 from time import monotonic
 from typing import TYPE_CHECKING, Protocol
 
-from turnkit.chat.faults import Fault, refusal
+from turnkit.chat.faults import Cut, Fault, refusal
 from turnkit.core.errors import UsageError
 
 if TYPE_CHECKING:
@@ -89,7 +89,7 @@ class Http:
             scope = self._pool(loop)
             self._pools[loop] = await anext(scope), scope
         if url not in self._routes:
-            self._routes[url] = _route(url, self._proxy)
+            self._routes[url] = route(url, self._proxy)
         address, proxy = self._routes[url]
         try:
             async with asyncio.timeout(self.stall_timeout):
@@ -148,9 +148,9 @@ class Http:
             case aiohttp.ConnectionTimeoutError():
                 fault = Fault(f"cannot be reached in {CONNECT_TIMEOUT:g} s", retryable=True)
             case TimeoutError():
-                return Fault(f"sent nothing for {self.stall_timeout:g} s", retryable=True)
+                return Cut(f"sent nothing for {self.stall_timeout:g} s", retryable=True)
             case aiohttp.ClientError() | aiohttp.http.HttpProcessingError() | OSError():
-                return Fault(f"broke the connection ({type(error).__name__})", retryable=True)
+                return Cut(f"broke the connection ({type(error).__name__})", retryable=True)
             case _:
                 return error
         fault.delivered = False
@@ -167,7 +167,7 @@ class _Watchdog:
         self._deadline = monotonic() + MAX_REPLY_SECONDS
         self._timer: asyncio.TimerHandle | None = None
         if not content.is_eof():
-            self._sleep(timeout)
+            self._sleep(min(timeout, MAX_REPLY_SECONDS))
 
     def stop(self) -> None:
         if self._timer:
@@ -179,7 +179,7 @@ class _Watchdog:
     def _check(self) -> None:
         now = monotonic()
         silence = now - (self.waiting_since or now)
-        if now > self._deadline:
+        if now >= self._deadline:
             self._content.set_exception(Fault(f"did not finish in {MAX_REPLY_SECONDS:g} s"))
         elif silence >= self._timeout:
             self._content.set_exception(TimeoutError())
@@ -187,7 +187,7 @@ class _Watchdog:
             self._sleep(self._timeout - silence)
 
 
-def _route(url: str, proxy: str | None) -> tuple["URL", "URL | None"]:
+def route(url: str, proxy: str | None) -> tuple["URL", "URL | None"]:
     """Parse an address and find its proxy, once: aiohttp would do both on every request."""
     from urllib.request import getproxies, proxy_bypass
 

@@ -8,7 +8,7 @@ from collections.abc import Awaitable, Callable
 from typing import TypeVar
 from urllib.parse import urlsplit
 
-from turnkit.chat.faults import Fault
+from turnkit.chat.faults import Cut, Fault
 from turnkit.chat.http import Http
 from turnkit.chat.values import ModelSettings, Query, Reply
 from turnkit.chat.vendors import Target
@@ -39,12 +39,12 @@ class Audience:
     async def retrying(self, reason: str, delay: float | None = None) -> None:
         self._attempt += 1
         discard, self.shown = self.shown, 0
-        if self.sink:
+        if self.sink is not None:
             await self.sink(Retrying(self._attempt, reason, delay, discard))
 
     async def falling_back(self, reason: str, model: str) -> None:
         await self.retrying(reason)
-        if self.sink:
+        if self.sink is not None:
             await self.sink(Notice("fallback", f"Falling back to {model}: {reason}"))
 
 
@@ -60,6 +60,11 @@ class Model:
     @property
     def secrets(self) -> tuple[str, ...]:
         return (*self._keys, *_header_secrets(self.settings))
+
+    def sibling(self, model: str) -> "Model":
+        target = self.target.sibling(model)
+        settings = self.settings if target.url == self.target.url else self.settings.portable()
+        return Model(target, self.http, settings, self.retries)
 
     def url(self, path: str) -> str:
         parts = urlsplit(self.target.url)
@@ -85,7 +90,11 @@ class Model:
         try:
             await self.http.post(self._url, headers, body, receive)
         except Fault as fault:
-            if reader.started or fault.status not in (400, 422) or fault.kind is not ModelError:
+            if (
+                isinstance(fault, Cut) and reader.stop is not None
+            ):  # All that can be missing is the usage.
+                return self.wire.reply(reader, query.history)
+            if fault.status not in (400, 422) or fault.kind is not ModelError:
                 raise
             self.wire.do_without(fault.text, query)
             if self.wire.request(query, settings) == body:
@@ -121,6 +130,9 @@ class Model:
             header = self.target.vendor.key_header if self.target.wire == "messages" else None
             headers = self._headers_for(await self._fetch(key), header)
         if settings.extra_headers:
+            for name, text in settings.extra_headers.items():
+                if not (name + text).isprintable():
+                    raise UsageError(f"the header {name!r} has control characters")
             return headers | {name.lower(): text for name, text in settings.extra_headers.items()}
         if not key and self.target.lacks_key:
             advice = f"set {self.target.vendor.key_variable}, or pass api_key"

@@ -29,6 +29,10 @@ class ModelSettings(Value, frozen=True, kw_only=True, forbid_unknown_fields=True
     """Top-level fields of the request. Each replaces turnkit's own; `None` removes it."""
     extra_headers: dict[str, str] | None = None
 
+    @property
+    def forced_tool(self) -> str | None:
+        return None if self.tool_choice in ("auto", "none", "required") else self.tool_choice
+
     def __or__(self, other: "ModelSettings") -> "ModelSettings":
         """These settings, with those that `other` sets on top."""
         changes = {k: v for k, v in msgspec.structs.asdict(other).items() if v is not None}

@@ -23,7 +23,6 @@ class Vendor(msgspec.Struct, frozen=True):
     """The API's path, for an address that is given without it."""
     key_header: str | None = None
     """Where a fixed key goes, if it is not a bearer token."""
-    token_limit: str = "max_tokens"
     call_id: str = r".{1,40}"
     """The call ids that it accepts on the completions wire."""
     unsigned_message: dict[str, Any] = {}
@@ -48,7 +47,6 @@ VENDORS = {
         "AZURE_OPENAI_ENDPOINT",
         root="/openai/v1",
         key_header="api-key",
-        token_limit="max_completion_tokens",
     ),
     "cerebras": Vendor("https://api.cerebras.ai/v1", "CEREBRAS_API_KEY"),
     "deepseek": Vendor(
@@ -77,7 +75,6 @@ VENDORS = {
         "OPENAI_API_KEY",
         "OPENAI_BASE_URL",
         wire="responses",
-        token_limit="max_completion_tokens",
     ),
     "openrouter": Vendor("https://openrouter.ai/api/v1", "OPENROUTER_API_KEY"),
     "together": Vendor("https://api.together.xyz/v1", "TOGETHER_API_KEY"),

@@ -13,4 +13,12 @@ def load_wire(target: Target) -> Wire:
             from turnkit.chat.wires.completions import Completions
 
             return Completions(target)
+        case "responses":
+            from turnkit.chat.wires.responses import Responses
+
+            return Responses(target)
+        case "messages":
+            from turnkit.chat.wires.messages import Messages
+
+            return Messages(target)
     raise UsageError(f"wire must be one of {', '.join(get_args(WireName))}")

@@ -1,106 +1,23 @@
-"""What the wires share: the request's frame and caches, and the assembly of a reply."""
+"""What the wires share in making a request, and in making a message of its reply."""
 
 import base64
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping
-from typing import Any, ClassVar, Generic, TypeVar
+from collections.abc import Iterator, Mapping
+from typing import Any, ClassVar
 
 import msgspec
 
 from turnkit.chat.faults import Fault
-from turnkit.chat.values import Delta, ModelSettings, Query, Reply, Stop
+from turnkit.chat.values import ModelSettings, Query, Reply
 from turnkit.chat.vendors import Target
+from turnkit.chat.wires.reader import Json, Reader
 from turnkit.chat.wires.rounds import Ids, Round, Transcript
-from turnkit.chat.wires.sse import Frames
-from turnkit.core.errors import ProtocolError
-from turnkit.core.events import ReasoningDelta, TextDelta
 from turnkit.core.messages import Attachment, History, Message, ToolSpec, ToolUse
-from turnkit.core.results import Usage
 from turnkit.core.value import encode
 
-Json = dict[str, Any]
-Frame = TypeVar("Frame")
-
-_NO_USAGE = Usage()
-
-
-class Draft:
-    """A call that is still arriving."""
-
-    def __init__(self, id: str, name: str) -> None:
-        self.id, self.name = id, name
-        self.arguments: list[str] = []
-
-
-class Reader(ABC, Generic[Frame]):
-    """Follows one reply."""
-
-    decode: Callable[[bytes], Frame]
-
-    def __init__(self) -> None:
-        self.started = False
-        self.done = False
-        """Whether the server has said that nothing more will come."""
-        self.stop: Stop | None = None
-        self.text: list[str] = []
-        self.reasoning: list[str] = []
-        self.calls: list[Draft] = []
-        self.usage = _NO_USAGE
-        self.deltas: list[Delta] = []
-        self._frames = Frames()
-
-    def feed(self, chunk: bytes) -> list[Delta]:
-        """The deltas that `chunk` completes. An empty chunk ends the body."""
-        self.started = True
-        self.deltas = []
-        decode, receive = self.decode, self.receive
-        for data in self._frames.feed(chunk):
-            try:
-                frame = decode(data)
-            except (ValueError, RecursionError):
-                if data == b"[DONE]":
-                    self.end()
-                    break
-                frame = self._mend(data, ended=not chunk)
-            receive(frame)
-        return self.deltas
-
-    @abstractmethod
-    def receive(self, frame: Frame) -> None: ...
-
-    @abstractmethod
-    def native(self) -> Json:
-        """What this model must be sent again with the message."""
-
-    def end(self) -> None:
-        self.done = True
-
-    def say(self, text: str) -> None:
-        if text:
-            self.text.append(text)
-            self.deltas.append(TextDelta(text))
-
-    def think(self, text: str) -> None:
-        if text:
-            self.reasoning.append(text)
-            self.deltas.append(ReasoningDelta(text))
-
-    def _mend(self, data: bytes, ended: bool) -> Frame:
-        """Decode the slow way, which takes half a character or NaN."""
-        import json
-
-        try:
-            return self.decode(encode(json.loads(data.decode(errors="replace"))))
-        except msgspec.ValidationError as error:
-            raise Fault(f"sent a frame of an unknown shape: {error}", ProtocolError) from None
-        except (ValueError, RecursionError):
-            if data.lstrip().startswith(b"<"):
-                raise Fault("sent a web page: check base_url", ProtocolError) from None
-            text = (
-                "stopped in the middle of its reply" if ended else "sent a frame that is not JSON"
-            )
-            raise Fault(text, retryable=True) from None
+_STALE_REASONING = r"(?i)signature|encrypted.content|thinking.{0,40}block|of type 'reasoning'"
+"""Reasoning is signed for one account, and by some models for one system prompt and tool set."""
 
 
 class Wire(ABC):
@@ -139,9 +56,9 @@ class Wire(ABC):
         return []
 
     def request(self, query: Query, settings: ModelSettings) -> bytes:
-        transcript = query.history.encoded.get(self)
+        transcript = query.history.encoded.get(self.origin)
         if transcript is None:
-            transcript = query.history.encoded[self] = Transcript(self._call_id)
+            transcript = query.history.encoded[self.origin] = Transcript(self._call_id)
         closed, last = transcript.encode(query.history, self.items)
         has_calls = bool(transcript.ids) and not query.tools
         # Tuples compare by identity first, so an unchanged step costs no walk through the tools.
@@ -167,11 +84,13 @@ class Wire(ABC):
         }
         if query.schema is not None and re.search(self.schema_words, complaint):
             self._refused_schema = query.schema
+        if re.search(_STALE_REASONING, complaint):
+            query.history.encoded[self.origin] = Transcript(self._call_id, len(query.history))
         self._head = (), b""
 
     def reply(self, reader: Reader[Any], history: History) -> Reply:
-        if reader.stop is None:
-            raise Fault("stopped in the middle of its reply", retryable=True)
+        if reader.fault or reader.stop is None:
+            raise reader.fault or Fault("stopped in the middle of its reply", retryable=True)
         calls: tuple[ToolUse, ...] = ()
         if reader.calls:
             ids = _ids(history)
@@ -196,26 +115,30 @@ class Wire(ABC):
         native = message.native
         return native if native and native.get("origin") == self.origin else {}
 
-    def blocks(self, message: Message) -> Iterator[tuple[str, Json] | ToolUse | Json]:
+    def blocks(self, message: Message) -> Iterator[tuple[str | ToolUse | None, Json]]:
         """A message's text, calls and signed reasoning, in the order that the model wrote them.
 
-        `layout` holds the reasoning itself, and a slot for each call and each run of text.
+        `layout` has a slot for each run of text and each call. Any other slot is reasoning, which
+        comes with `None`, and only if something follows it: the APIs refuse it otherwise.
         """
         calls, text = iter(message.calls), message.text
+        reasoning: list[tuple[None, Json]] = []
         for slot in self.own(message).get("layout", ()):
-            match slot:
-                case {"type": "text", "length": int(length)}:
-                    if text[:length].strip():
-                        yield text[:length], slot
-                    text = text[length:]
-                case {"type": "call"}:
-                    if call := next(calls, None):
-                        yield call
-                case _:
-                    yield slot
+            content: str | ToolUse | None
+            if slot["type"] == "text":
+                run, text = text[: slot["length"]], text[slot["length"] :]
+                content = run if run.strip() else None
+            elif slot["type"] == "call":
+                content = next(calls, None)
+            else:
+                reasoning.append((None, slot))
+                continue
+            if content is not None:
+                yield from (*reasoning, (content, slot))
+                reasoning.clear()
         if text.strip():
             yield text, {}
-        yield from calls
+        yield from ((call, {}) for call in calls)
 
 
 def _ids(history: History) -> Ids:

@@ -45,9 +45,11 @@ class Ids(set[str]):
 class Transcript:
     """A history as one wire's JSON array. Only the last round is encoded more than once."""
 
-    def __init__(self, call_id: re.Pattern[str]) -> None:
+    def __init__(self, call_id: re.Pattern[str], unsigned: int = 0) -> None:
         self.ids = Ids()
         self._call_id = call_id
+        self._unsigned = unsigned
+        """How many of the first messages go without their native fields."""
         self._closed = bytearray()
         self._start = 0
         """Where the last round starts."""
@@ -69,7 +71,7 @@ class Transcript:
                 if heard or (not said and not self._closed):  # A user must speak first.
                     self._closed += encode(items(self._round(said, heard), False))[1:-1] + b","
                     self._start, self._open, said, heard = index, [], [], []
-                said.append(message)
+                said.append(replace(message, native=None) if index < self._unsigned else message)
         return self._closed, encode(items(self._round(said, heard), True))[1:-1]
 
     def _round(self, said: list[Message], heard: list[Message]) -> Round:
