@@ -1,11 +1,11 @@
 """The lines that Claude Code writes, as far as they are read, and those that it is sent."""
 
-from binascii import b2a_base64
 from typing import Any
 
 import msgspec
 
 from turnkit.core.errors import ProtocolError
+from turnkit.core.ids import new_id
 from turnkit.core.messages import Attachment, Image, Message
 from turnkit.core.results import Usage
 from turnkit.core.value import encode, snake_case
@@ -41,7 +41,6 @@ class Block(_Part):
     type: str
     text: str = ""
     thinking: str = ""
-    id: str = ""
     tool_use_id: str = ""
     content: "str | list[Block] | Json | None" = None
     is_error: bool | None = None
@@ -102,10 +101,28 @@ class System(_Frame):
     task_id: str = ""
     tool_use_id: str | None = None
     attempt: int = 1
-    retry_delay_ms: float | None = None
-    error_status: int | None = None
+    retry_delay_ms: float = 0.0
     error: Any = None
     content: Any = None
+
+
+class CommandLifecycle(_Frame):
+    command_uuid: str
+    state: str
+
+
+class ModelUsage(_Part, rename="camel"):
+    input_tokens: int = 0
+    output_tokens: int = 0
+    cache_read_input_tokens: int = 0
+    cache_creation_input_tokens: int = 0
+    thinking_tokens: int = 0
+    cost: float | None = msgspec.field(default=None, name="costUSD")
+
+    def usage(self) -> Usage:
+        cached = self.cache_read_input_tokens, self.cache_creation_input_tokens
+        inputs = self.input_tokens + sum(cached)
+        return Usage(inputs, self.output_tokens, *cached, self.thinking_tokens, self.cost)
 
 
 class Deferred(_Part):
@@ -115,14 +132,15 @@ class Deferred(_Part):
 class Result(_Frame):
     is_error: bool = False
     result: str | None = None
-    errors: list[str] = []  # noqa: RUF012  # msgspec copies an empty default.
+    errors: list[str] = []
     terminal_reason: str | None = None
     stop_reason: str | None = None
     api_error_status: int | None = None
-    total_cost_usd: float = 0.0
-    structured_output: Any = None
+    model_usage_since_last_result: dict[str, ModelUsage] = {}
+    """Unlike `total_cost_usd`, this does not run on across turns, resumes and forks."""
+    structured_output: Json | None = None
     deferred_tool_use: Deferred | None = None
-    user_message_uuids: list[str] = []  # noqa: RUF012
+    user_message_uuids: list[str] = []
 
 
 class ControlRequest(_Frame):
@@ -150,6 +168,7 @@ Frame = (
     | Assistant
     | User
     | System
+    | CommandLifecycle
     | Result
     | ControlRequest
     | ControlCancelRequest
@@ -179,8 +198,9 @@ def _line(**frame: object) -> bytes:
 
 
 def request(subtype: str, **fields: object) -> bytes:
-    """A request to the CLI. Its subtype serves as its id."""
-    return _line(type="control_request", request_id=subtype, request={"subtype": subtype, **fields})
+    """A request to the CLI. Its id starts with its subtype."""
+    id = f"{subtype}-{new_id()}"
+    return _line(type="control_request", request_id=id, request={"subtype": subtype, **fields})
 
 
 def reply(request_id: str, response: Json) -> bytes:
@@ -203,11 +223,10 @@ def prompt(message: Message, uuid: str) -> bytes:
 
 
 def _attached(part: Attachment) -> Json:
-    data = b2a_base64(part.data, newline=False).decode()
-    source = {"type": "base64", "media_type": part.media_type, "data": data}
+    source: Json = {"type": "base64", "media_type": part.media_type, "data": part.data}
     if isinstance(part, Image):
         return {"type": "image", "source": source}
     if part.media_type != "application/pdf":
-        text = part.data.decode(errors="replace")
+        text = part.data.decode("utf-8-sig", "replace")
         source = {"type": "text", "media_type": "text/plain", "data": text}
     return {"type": "document", "source": source, "title": part.name}

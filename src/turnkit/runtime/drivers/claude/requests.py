@@ -15,14 +15,13 @@ from turnkit.runtime.driver import Actions, Ask, Gate, Invoke, Launch, Withdrawn
 from turnkit.runtime.drivers.claude import frames
 from turnkit.runtime.drivers.claude.calls import describe, plan_of, questions_of
 from turnkit.runtime.drivers.claude.frames import Block, Json
-from turnkit.runtime.drivers.claude.launch import HOST, PATIENCE
+from turnkit.runtime.drivers.claude.startup import HOST
 from turnkit.tape.records import Finished
 from turnkit.turn.gate import Verdict
 from turnkit.turn.tools import ToolOutput
 
-HOOKS = {"PreToolUse": [{"hookCallbackIds": ["gate"], "timeout": PATIENCE, "onFailure": "block"}]}
-
 _ASK = "AskUserQuestion"
+_NO_ISOLATION = "Subagents cannot be isolated here. Make the call again without `isolation`."
 
 
 class Requests:
@@ -36,11 +35,22 @@ class Requests:
         """The calls that are past the hook and have no result yet."""
         self.subagents: dict[str, str | None] = {}
         """The call that started each subagent."""
-        self.parking = False
+        self.refusing = True
+        """Whether no answer is wanted now. A call then ends the CLI's work without running."""
+        self.aside = ""
+        """What the model is to be told with the next call's result."""
 
     @property
-    def quiet(self) -> bool:
-        return not self._open and not self._passed
+    def busy(self) -> bool:
+        return bool(self._open or self._passed)
+
+    def take_aside(self) -> str:
+        aside, self.aside = self.aside, ""
+        return aside
+
+    def rest(self) -> None:
+        """The answer is over. Forget its calls."""
+        self._open, self._passed, self.subagents = {}, {}, {}
 
     def serve(self, id: str, request: Json) -> Actions:
         match request.get("subtype"):
@@ -68,8 +78,10 @@ class Requests:
 
     def _hook(self, id: str, hook: Json) -> Actions:
         call_id, name, input = hook["tool_use_id"], hook["tool_name"], hook["tool_input"]
-        if self.parking:
-            return (decision(id, "defer"),)
+        if self.refusing:
+            return (self._decision(id, "defer"),)
+        if name == "Agent" and input.get("isolation"):  # It would make a worktree, or a remote job.
+            return (self._decision(id, "deny", permissionDecisionReason=_NO_ISOLATION),)
         cwd = None if hook["cwd"] in self._folders else hook["cwd"]
         again = partial(describe, call_id, name, cwd, self.subagents.get(hook.get("agent_id", "")))
         call = again(input)
@@ -84,11 +96,11 @@ class Requests:
         self._open.pop(id, None)
         match verdict:
             case Defer():
-                return (decision(id, "defer"),)
+                return (self._decision(id, "defer"),)
             case Deny(reason):
-                return (decision(id, "deny", permissionDecisionReason=reason),)
+                return (self._decision(id, "deny", permissionDecisionReason=reason),)
         self._passed[call.id] = verdict
-        return (decision(id, "ask"),)
+        return (self._decision(id, "ask"),)
 
     def _permission(self, id: str, call_id: str, input: Json) -> Actions:
         if (call := self._passed.get(call_id)) is None:
@@ -140,10 +152,11 @@ class Requests:
         self._open.pop(id, None)
         return (frames.reply(id, response),)
 
-
-def decision(id: str, decision: str, **fields: object) -> bytes:
-    output = {"hookEventName": "PreToolUse", "permissionDecision": decision, **fields}
-    return frames.reply(id, {"hookSpecificOutput": output})
+    def _decision(self, id: str, decision: str, **fields: object) -> bytes:
+        output = {"hookEventName": "PreToolUse", "permissionDecision": decision, **fields}
+        if aside := self.take_aside():
+            output["additionalContext"] = aside
+        return frames.reply(id, {"hookSpecificOutput": output})
 
 
 def _content(output: ToolOutput) -> list[Json]:
