@@ -13,6 +13,8 @@ from turnkit.core.schema import ShapeError
 from turnkit.plugins import Workspace, files, workspace
 from turnkit.policy import Policy
 from turnkit.turn.context import Context
+from turnkit.turn.gate import Gate
+from turnkit.turn.ledger import Ledger
 from turnkit.turn.tools import ToolOutput, toolset
 
 TOOLS = toolset(Workspace().tools())
@@ -52,7 +54,8 @@ def root(tmp_path):
 
 @pytest.fixture
 async def folder(root):
-    turn = SimpleNamespace(setup=SimpleNamespace(policy=Policy()))
+    turn = SimpleNamespace(setup=SimpleNamespace(policy=Policy()), cwd=str(root), parent=None)
+    turn.ledger, turn.gate = Ledger(), Gate(turn)
     yield (folder := Folder(deps=[], cwd=str(root), _turn=turn))
     for child in folder.deps:
         await child.kill()
@@ -79,7 +82,6 @@ def test_calls_are_described_for_the_gate(root):
     assert described("search", pattern="x").paths == (str(root),)
     assert described("read", path="~/x").paths == (os.path.expanduser("~/x"),)
     assert described("shell", command="ls").command == "ls"
-    assert [name for name, tool in TOOLS.items() if tool.ordered] == ["edit", "write", "shell"]
     with pytest.raises(ShapeError, match="NUL"):
         described("read", path="a\0b")
 

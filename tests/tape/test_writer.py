@@ -190,15 +190,6 @@ async def test_foreign_entries_arrive_in_order_and_once(tapes):
     assert (texts(foreign), writer.head) == ([str(number) for number in range(50)], 100)
 
 
-async def test_scrubbed_text_is_neither_stored_nor_found(tapes):
-    writer = await tapes.hold("t")
-    writer.scrub = lambda payload: payload.replace(b"hunter2", b"[redacted]")
-    writer.add(say("it is hunter2"))
-    await writer.release()
-    assert texts(await tapes.read("t")) == ["it is [redacted]"]
-    assert await tapes.search("hunter2") == []
-
-
 async def test_a_held_tape_is_not_deleted_and_a_released_one_not_written(tapes):
     writer = await tapes.hold("t")
     with pytest.raises(UsageError, match="in use"):

@@ -128,7 +128,7 @@ async def test_decorated_functions_and_methods_stay_callable():
 
     assert (await Till().take(1), tool(add)(1), Till.double(2)) == (6, 3, 4)
     assert one(Till().take).idempotent
-    assert one(Till().take).ordered
+    assert one(Till().take).kind == "edit"
     assert (await call(Till().take, cents=2)).text == "7"
     assert (await call(Till(), n=2)).text == "-2"
     assert list(toolset([add, tool(add, name="sum"), Till().double])) == ["add", "sum", "twice"]

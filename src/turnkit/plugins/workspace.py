@@ -17,8 +17,7 @@ from turnkit.core.calls import Call, unified_diff
 from turnkit.core.messages import Image
 from turnkit.core.schema import ShapeError
 from turnkit.plugins import files
-from turnkit.policy import Verdict
-from turnkit.policy.paths import _SECRET
+from turnkit.policy.paths import SECRET_FILE
 from turnkit.process import Child
 from turnkit.turn.context import Context
 from turnkit.turn.hooks import Hooks
@@ -103,7 +102,7 @@ async def search(
 ) -> str:
     """Find lines in files, or list files. Skips ignored, secret and binary files, and links."""
     root = _absolute(ctx.cwd, path)
-    arguments = (pattern, root, glob, ctx.cwd, _SECRET.pattern, _SECRET.flags)
+    arguments = (pattern, root, glob, ctx.cwd, SECRET_FILE.pattern, SECRET_FILE.flags)
     try:
         # In a child, because `re` holds the interpreter's lock and cannot be interrupted.
         matches, more = await _in_child(ctx, SEARCH_TIMEOUT, files.search, *arguments)
@@ -120,16 +119,12 @@ async def search(
 
 def _guarded(ctx: Context[Any], root: str, names: set[str]) -> set[str]:
     """The files that a rule denies or asks about. The gate saw only the folder that holds them."""
-    policy = ctx.turn.setup.policy
-    if not policy.deny and not policy.ask:
-        return set()
 
-    def verdict(path: str) -> Verdict:
-        return policy.judge(Call("", "search", "search", paths=(path,)), ctx.cwd)
+    def objection(path: str) -> str | None:
+        return ctx.turn.gate.objection(Call("", "search", "search", paths=(path,)))
 
-    granted = verdict(root)
-    verdicts = {name: verdict(os.path.join(ctx.cwd, name)) for name in names}
-    return {name for name, each in verdicts.items() if each.action != "allow" and each != granted}
+    accepted = (None, objection(root))
+    return {name for name in names if objection(os.path.join(ctx.cwd, name)) not in accepted}
 
 
 async def edit(

@@ -13,7 +13,7 @@ MAX_PATH = 4096
 MAX_ENTRIES = 50_000
 """The most folder entries that are looked at for one recursive search."""
 
-_SECRET = re.compile(
+SECRET_FILE = re.compile(
     r"""(^|/)(
         \.env(?!.*\.(example|sample|template|dist)$)([.*_-][^/]*)?$ | [^/]*\.(env|pem|key|p12|pfx)$
       | (\.envrc|\.netrc|\.npmrc|\.pypirc|\.pgpass|\.git-credentials|\.?credentials\.json)$
@@ -38,7 +38,7 @@ _DEPENDENCIES = frozenset({".git", ".venv", "venv", "node_modules", "site-packag
 
 
 def is_secret(path: str) -> bool:
-    return _SECRET.search(path) is not None
+    return SECRET_FILE.search(path) is not None
 
 
 def runs_later(path: str) -> bool:

@@ -106,12 +106,11 @@ def draft(
     turn_id: str | None = None,
     marks: Sequence[str] = (),
     clears: Sequence[str] = (),
-    scrub: Callable[[bytes], bytes] | None = None,
 ) -> Draft:
     if marks or clears:
         marks, clears = tuple(marks), tuple(clears)
         if max(map(len, marks + clears)) > MAX_MARK_LENGTH:
             raise UsageError(f"an id is too long: a mark has at most {MAX_MARK_LENGTH} characters")
-    payload = scrub(encode(record)) if scrub else encode(record)
+    payload = encode(record)
     meta = encode(Meta(turn_id, marks, clears))
     return Draft(KINDS[type(record)], payload, meta, now(), marks, clears)

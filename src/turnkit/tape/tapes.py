@@ -50,6 +50,7 @@ class Tapes:
         """Whether the store was chosen."""
         self._owned = store is None or isinstance(store, str)
         self.store = open_store(store)
+        self._url = store if isinstance(store, str) else None
 
     async def __aenter__(self) -> Self:
         return self
@@ -61,6 +62,12 @@ class Tapes:
         """Close the store, unless it was passed in as an object."""
         if self._owned:
             await self.store.close()
+
+    def shares_store(self, other: "Tapes") -> bool:
+        """Whether both were given the same store or URL, or both none."""
+        if self.store is other.store or not (self.explicit or other.explicit):
+            return True
+        return self._url is not None and self._url == other._url
 
     def new_name(self) -> str:
         """A name for a tape that was given none."""

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from turnkit.core.calls import Call
 from turnkit.core.messages import History, Message, ToolUse
 from turnkit.core.value import to_json
-from turnkit.tape.records import Anchor, Called, Finished, Record
+from turnkit.tape.records import Anchor, Called, Finished, Record, Spent
 
 if TYPE_CHECKING:
     from turnkit.tape import Tapes
@@ -20,6 +20,9 @@ MAX_BRIEFING = 200_000
 """The characters of a briefing. Older messages past this are left out, and the briefing says so."""
 MAX_BRIEFED_RESULT = 4_000
 """The characters of one tool result, or of one call's arguments, in a briefing."""
+
+CHARACTERS_PER_TOKEN = 4
+_TOKENS_PER_ATTACHMENT = 1_500
 
 UNKNOWN_OUTCOME = (
     "This call was started but its outcome is unknown: it may or may not have taken effect. "
@@ -36,6 +39,13 @@ def shorten(text: str, limit: int, advice: str = "") -> str:
     return f"{text[:head]}\n[{len(text) - head - tail:,} characters cut{advice}]\n{text[-tail:]}"
 
 
+def estimate_tokens(message: Message) -> int:
+    size = len(message.text)
+    for use in message.calls:
+        size += len(use.arguments)
+    return size // CHARACTERS_PER_TOKEN + len(message.attachments) * _TOKENS_PER_ATTACHMENT + 4
+
+
 class View:
     """Folds records into a `History`, one at a time."""
 
@@ -45,30 +55,44 @@ class View:
         """The calls of the last assistant message that have no result yet."""
         self.has_cut_results = False
         self.tokens = 0
-        """The size of the last request with its reply, as the model's API counted it."""
+        """The API's count for the last request and its reply, plus a guess at what came since."""
+        self.summaries = 0
+        """How many messages at the start of `history` stand for what came before an anchor."""
         self._started: dict[str, Call] = {}
 
     def apply(self, record: Record | None) -> None:
         if isinstance(record, Message):
             if record.parent is None:
                 self.close_calls()
-                self.history.append(record)
+                self._add(record)
                 self.open = {use.id: use for use in record.calls}
         elif isinstance(record, Called):
             if record.call.parent is None:
                 self._started[record.call.id] = record.call
         elif isinstance(record, Finished):
             self._add_result(record)
-        elif isinstance(record, Anchor) and (record.summary or record.kept or self.history):
+        elif isinstance(record, Spent):
+            if record.usage.input_tokens and not record.delegated:
+                self.tokens = record.usage.total_tokens
+        elif isinstance(record, Anchor):
             summary = f"A summary of the conversation so far:\n\n{record.summary}"
             first = [Message("user", summary)] if record.summary else []
-            self.history, self.open, self.tokens = History([*first, *record.kept]), {}, 0
+            self.history, self.open, self.summaries = (
+                History([*first, *record.kept]),
+                {},
+                len(first),
+            )
+            self.tokens = sum(map(estimate_tokens, self.history))
+
+    def _add(self, message: Message) -> None:
+        self.history.append(message)
+        self.tokens += estimate_tokens(message)
 
     def close_calls(self) -> None:
         """Answer the calls that the tape leaves without a result."""
         for call_id in self.open:
             text = UNKNOWN_OUTCOME if self._started.pop(call_id, None) else NOT_RUN
-            self.history.append(Message("tool", text, call_id=call_id, is_error=True))
+            self._add(Message("tool", text, call_id=call_id, is_error=True))
         self.open = {}
 
     def _add_result(self, result: Finished) -> None:
@@ -79,7 +103,7 @@ class View:
             # A CLI reports its calls apart from its messages.
             self.close_calls()
             use = ToolUse(call.id, call.name, to_json(call.input))
-            self.history.append(Message("assistant", calls=(use,)))
+            self._add(Message("assistant", calls=(use,)))
         text = result.output
         if len(text) > MAX_SHOWN_RESULT:
             self.has_cut_results = True
@@ -87,7 +111,7 @@ class View:
             advice = f"; read on with read_result(call_id={result.call_id!r}, offset={offset})"
             text = shorten(text, MAX_SHOWN_RESULT, advice)
         failed = result.status != "completed"
-        self.history.append(Message("tool", text, result.attachments, (), result.call_id, failed))
+        self._add(Message("tool", text, result.attachments, (), result.call_id, failed))
 
 
 async def load_view(tapes: "Tapes", name: str) -> View:

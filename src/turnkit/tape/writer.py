@@ -38,8 +38,6 @@ class Writer:
         self.token = token
         self.head = tape.head
         """Up to here, every entry was there at the start, is ours, or went to `on_foreign`."""
-        self.scrub: Callable[[bytes], bytes] | None = None
-        """Applied to each encoded payload. It must leave valid JSON."""
         self.on_foreign: Callable[[Entry], None] = _ignore
         """Called in order for each entry that others append without the lease."""
         self.on_lost: Callable[[StoreError], None] = _ignore
@@ -75,7 +73,7 @@ class Writer:
         if self._releasing and not self._failure:
             raise LeaseLost(f"tape {self.name!r} has been released")
         if not self._failure:
-            self._buffer.append(draft(record, turn_id, marks, clears, self.scrub))
+            self._buffer.append(draft(record, turn_id, marks, clears))
 
     async def commit(self) -> None:
         """Return once everything added so far would survive a loss of power."""

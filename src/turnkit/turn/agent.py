@@ -4,7 +4,7 @@ import asyncio
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Iterable
 from contextlib import asynccontextmanager
-from typing import Any, TypeVar, Unpack, overload
+from typing import Any, TypeVar, Unpack, cast, overload
 
 from turnkit.core.errors import NotFound, TurnCancelled, TurnError, UsageError
 from turnkit.core.messages import Prompt
@@ -103,7 +103,7 @@ class Agent(ABC):
         self, tape: str, *, output: Any = None, **options: Unpack[ResumeOptions]
     ) -> TurnResult[Any]:
         """Go on with a tape's last turn, after decisions or a crash. An ended one is not rerun."""
-        admission = Admission(self, output, {**options})
+        admission = Admission(self, output, cast(TurnOptions, options))
         return await admission.run(await admission.resume(tape, options.get("id")))
 
     async def start(

@@ -22,9 +22,7 @@ class Fallback(Agent):
             raise UsageError("tk.Fallback takes agents, such as tk.Fallback(claude, kit.agent)")
         first = agents[0]
         for agent in agents:
-            if agent.tapes.store is not first.tapes.store and (
-                agent.tapes.explicit or first.tapes.explicit
-            ):
+            if not first.tapes.shares_store(agent.tapes):
                 raise UsageError(f"{first.name} and {agent.name} must be given the same store=")
         super().__init__(name or "|".join(a.name for a in agents), first.tapes, first.setup)
         self.agents = agents

@@ -154,6 +154,13 @@ class Gate:
                 raise _Refused(opinion.reason)
         raise _Refused(f"A hook returned a {type(opinion).__name__}, which is no decision.")
 
+    def objection(self, call: Call) -> str | None:
+        """Why the policies would not let this call run unasked, if they would not."""
+        try:
+            return self._judge(call)
+        except _Refused as refusal:
+            return str(refusal)
+
     def _judge(self, call: Call) -> str | None:
         """Why the call must be asked about, if it must. Raises if a policy denies it."""
         turn, reason = self._turn, None

@@ -43,6 +43,7 @@ class Ledger:
         self.prompt: Message | None = None
         self.text = ""
         self.usage = Usage()
+        self.steps = 0
         self.calls = 0
         self.running: dict[str, r.Called] = {}
         self.done: dict[str, r.Finished] = {}
@@ -111,6 +112,7 @@ class Ledger:
         match record:
             case Message(role="assistant", parent=None):
                 self.text = record.text or self.text
+                self.steps += 1
             case r.Spent():
                 self.usage += record.usage
                 self.calls += record.calls

@@ -73,8 +73,6 @@ class Tool:
         self.kind = kind
         self.idempotent = idempotent
         """Whether a call that a crash cut short may run again."""
-        self.ordered = kind in ("edit", "shell")
-        """Whether its calls keep their order within a step."""
         self.timeout = timeout
 
     def __repr__(self) -> str:

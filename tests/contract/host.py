@@ -1,0 +1,50 @@
+"""A turn in a process of its own, which a test can kill."""
+
+import asyncio
+import sys
+from pathlib import Path
+from types import SimpleNamespace
+
+import msgspec
+
+import turnkit as tk
+from tests.contract.rig import FULL, Rig
+
+
+class Host:
+    def __init__(self, rig, action):
+        self._argv = [rig.provider, rig.model.url, str(rig.repo), rig.store, action]
+
+    async def __aenter__(self):
+        self._process = await asyncio.create_subprocess_exec(
+            *(sys.executable, "-m", __name__, *self._argv),
+            cwd=Path(__file__).parents[2],
+            stdout=asyncio.subprocess.PIPE,
+        )
+        return self
+
+    def kill(self):
+        self._process.kill()
+
+    async def result(self):
+        output, _ = await self._process.communicate()
+        return msgspec.json.decode(output, type=tk.TurnResult)
+
+    async def __aexit__(self, *_):
+        if self._process.returncode is None:
+            self.kill()
+        await self._process.communicate()
+
+
+async def main(provider, url, repo, store, action):
+    from turnkit.testing.settings import install
+
+    model = SimpleNamespace(base_url=f"{url}/v1", env=lambda name, home: install(name, home, url))
+    async with Rig(provider, model, Path(repo), store) as rig:
+        agent = rig.agent(policy=FULL)
+        turn = agent.run("Go.", tape="t", id="job") if action == "run" else agent.resume("t")
+        print(tk.to_json(await turn))
+
+
+if __name__ == "__main__":
+    asyncio.run(main(*sys.argv[1:]))
