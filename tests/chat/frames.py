@@ -2,6 +2,7 @@
 
 import json
 
+from turnkit.chat import ModelSettings
 from turnkit.chat.vendors import resolve
 from turnkit.chat.wires import load_wire
 from turnkit.core.messages import History, Message
@@ -32,7 +33,7 @@ def wire_for(name, model="test"):
 def read(*chunks, wire="completions", model="test"):
     """The reply that these pieces of a body make."""
     wire = wire_for(wire, model)
-    reader = wire.reader()
+    reader = wire.reader(ModelSettings())
     for chunk in (*filter(None, chunks), b""):
         if not reader.done:
             reader.feed(chunk)

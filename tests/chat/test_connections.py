@@ -1,6 +1,7 @@
 """Sockets: reuse, silence, size, proxies and certificates."""
 
 import asyncio
+import gc
 import socket
 import ssl
 
@@ -9,6 +10,7 @@ import trustme
 
 from tests.chat.frames import asked, delta, sse
 from turnkit.chat import ChatClient, ModelSettings
+from turnkit.chat.http import route
 from turnkit.core.errors import ModelError, UsageError
 from turnkit.testing import Hang, Say
 
@@ -50,6 +52,19 @@ def test_a_client_outlives_event_loops(model, connect):
     client = connect()
     assert [asyncio.run(client.chat("Hi")) for _ in range(3)] == ["Hi"] * 3
     asyncio.run(client.close())
+
+
+@pytest.mark.filterwarnings("error")
+async def test_a_forgotten_client_closes_its_connection(serve):
+    closed = asyncio.Event()
+
+    async def answer(head, writer):
+        await say_hi(head, writer)
+        asyncio.current_task().add_done_callback(lambda _: closed.set())
+
+    assert await at(await serve(answer)).chat("x" * 2_000_000) == "Hi"
+    gc.collect()
+    await closed.wait()
 
 
 async def test_requests_do_not_queue_for_connections(serve):
@@ -181,8 +196,6 @@ async def test_a_proxy_is_used_when_named_and_the_environments_is_not_for_loopba
 
 
 def test_the_environment_chooses_the_proxy(monkeypatch):
-    from turnkit.chat.http import route
-
     monkeypatch.setenv("HTTPS_PROXY", "proxy.test:3128")
     monkeypatch.setenv("NO_PROXY", ".inside.test")
     assert str(route("https://api.test/v1", None)[1]) == "http://proxy.test:3128"

@@ -52,6 +52,13 @@ async def test_a_cut_answer_says_so(model, connect, wire, stop):
     assert (await connect(wire).complete(asked())).stop == stop
 
 
+async def test_a_response_that_used_up_its_limit_is_cut_whatever_its_status(model, connect):
+    model.play(otherwise="Half", usage=Usage(100, 10))
+    for limit, stop in ((10, "length"), (11, "end")):
+        settings = ModelSettings(max_tokens=limit)
+        assert (await connect("responses").complete(asked(), settings=settings)).stop == stop
+
+
 async def test_images_and_files_reach_the_model(model, connect, wire):
     model.play("Seen")
     files = [

@@ -1,6 +1,7 @@
 """Connections, and the bounds on every wait for a server."""
 
 import asyncio
+import io
 import os
 from collections.abc import AsyncGenerator, Mapping
 from contextlib import suppress
@@ -28,6 +29,10 @@ MAX_REFUSAL_BYTES = 64 * 1024
 """How much of an error's body is read."""
 LINGER = 0.25
 """Seconds to wait, after a reply's last frame, for the end that frees its connection for reuse."""
+
+_WRITTEN_AT_ONCE = 1024 * 1024
+_open_sessions: set["ClientSession"] = set()
+"""Keeps a forgotten client's session from being collected before its generator has closed it."""
 
 
 class Receiver(Protocol):
@@ -77,9 +82,11 @@ class Http:
             cookie_jar=aiohttp.DummyCookieJar(),
             timeout=aiohttp.ClientTimeout(sock_connect=CONNECT_TIMEOUT),
         )
+        _open_sessions.add(session)
         try:
             yield session
         finally:
+            _open_sessions.remove(session)
             del self._pools[loop]
             await session.close()
 
@@ -91,10 +98,11 @@ class Http:
         if url not in self._routes:
             self._routes[url] = route(url, self._proxy)
         address, proxy = self._routes[url]
+        data = io.BytesIO(body) if len(body) > _WRITTEN_AT_ONCE else body
         try:
             async with asyncio.timeout(self.stall_timeout):
                 return await self._pools[loop][0].post(
-                    address, data=body, headers=headers, proxy=proxy, allow_redirects=False
+                    address, data=data, headers=headers, proxy=proxy, allow_redirects=False
                 )
         except Exception as error:
             raise self._fault(error) from None

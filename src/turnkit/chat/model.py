@@ -74,7 +74,7 @@ class Model:
 
     async def complete(self, query: Query, settings: ModelSettings, audience: Audience) -> Reply:
         """One attempt at a streamed request."""
-        reader, sink = self.wire.reader(), audience.sink
+        reader, sink = self.wire.reader(settings), audience.sink
 
         async def receive(chunk: bytes) -> bool:
             deltas = reader.feed(chunk)

@@ -42,7 +42,7 @@ class Wire(ABC):
         return path
 
     @abstractmethod
-    def reader(self) -> Reader[Any]: ...
+    def reader(self, settings: ModelSettings) -> Reader[Any]: ...
 
     @abstractmethod
     def fields(self, query: Query, settings: ModelSettings, has_calls: bool) -> Json:

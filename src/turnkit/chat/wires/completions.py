@@ -20,7 +20,7 @@ class Completions(Wire):
         super().__init__(target, target.vendor.call_id)
         self._token_limit = "max_tokens"
 
-    def reader(self) -> ChunkReader:
+    def reader(self, settings: ModelSettings) -> ChunkReader:
         return ChunkReader()
 
     def do_without(self, complaint: str, query: Query) -> None:

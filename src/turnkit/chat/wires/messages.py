@@ -33,7 +33,7 @@ class Messages(Wire):
     def base(self, path: str) -> str:
         return f"{path.removesuffix('/v1')}/v1"  # Anthropic's own clients take it without.
 
-    def reader(self) -> "BlockReader":
+    def reader(self, settings: ModelSettings) -> "BlockReader":
         return BlockReader()
 
     def fields(self, query: Query, settings: ModelSettings, has_calls: bool) -> Json:

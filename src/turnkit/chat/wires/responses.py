@@ -27,8 +27,8 @@ class Responses(Wire):
     def __init__(self, target: Target) -> None:
         super().__init__(target, r".{1,64}")
 
-    def reader(self) -> "ItemReader":
-        return ItemReader()
+    def reader(self, settings: ModelSettings) -> "ItemReader":
+        return ItemReader(settings.max_tokens)
 
     def fields(self, query: Query, settings: ModelSettings, has_calls: bool) -> Json:
         effort = settings.reasoning_effort
@@ -165,8 +165,9 @@ class ItemReader(Reader[Frame]):
 
     decode = msgspec.json.Decoder(Frame).decode
 
-    def __init__(self) -> None:
+    def __init__(self, max_tokens: int | None) -> None:
         super().__init__()
+        self._max_tokens = max_tokens
         self._layout: list[Json] = []
         self._items = 0
         self._placed = 0
@@ -227,5 +228,7 @@ class ItemReader(Reader[Frame]):
         if self._refused or (response.incomplete_details or {}).get("reason") == "content_filter":
             self.stop = "filter"
         else:
-            self.stop = "length" if status == "incomplete" else "end"
+            # llama.cpp calls a response completed though the limit cut it off.
+            at_limit = self._max_tokens and self.usage.output_tokens >= self._max_tokens
+            self.stop = "length" if status == "incomplete" or at_limit else "end"
         self.end()
