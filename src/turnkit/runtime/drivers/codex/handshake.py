@@ -1,0 +1,78 @@
+"""From a new process to an open thread."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+from zlib import crc32
+
+from turnkit.core.errors import ProtocolError
+from turnkit.core.value import encode
+from turnkit.runtime.driver import Action, Actions, Conversation, Launch, Lost, Ready
+from turnkit.runtime.drivers.codex import launch as plan
+from turnkit.runtime.drivers.codex.faults import BUSY_THREAD, NO_THREAD
+from turnkit.runtime.drivers.codex.frames import Configured, Opened
+from turnkit.runtime.drivers.codex.rpc import Requests, notification
+from turnkit.tape.records import Handle
+
+_NEW_INSTRUCTIONS = "These instructions replace the earlier ones from the developer:\n\n{}"
+
+
+class Handshake:
+    """A handle's state has checksums of what Codex fixes when it starts a thread."""
+
+    def __init__(
+        self,
+        launch: Launch,
+        conversation: Conversation,
+        requests: Requests,
+        adopt: Callable[[Opened], None],
+    ) -> None:
+        self._launch, self._requests, self._adopt = launch, requests, adopt
+        self._handle, self._fork = conversation.handle, conversation.fork
+        self._tools = [_checksum(tool) for tool in launch.tools]
+        self._instructions = ""
+        self._params: dict[str, Any] = {}
+
+    def begin(self) -> Iterator[Action]:
+        if self._handle and not set(self._tools) <= set(self._handle.state.get("tools", ())):
+            yield Lost()
+            return
+        yield self._requests.call("initialize", plan.INITIALIZE, object, self._initialized)
+
+    def _initialized(self, _: object) -> Actions:
+        yield notification("initialized")
+        yield self._requests.call("config/read", {}, Configured, self._configured)
+
+    def _configured(self, configured: Configured) -> Actions:
+        self._instructions = plan.instructions(self._launch, configured.config)
+        self._params = plan.thread_params(self._launch, configured.config, self._instructions)
+        if self._handle is None:
+            return self._open("thread/start", dynamicTools=plan.dynamic_tools(self._launch))
+        self._params |= {"threadId": self._handle.id, "excludeTurns": True}
+        return self._open("thread/fork" if self._fork else "thread/resume")
+
+    def _open(self, method: str, **more: object) -> Actions:
+        def refused(message: str) -> Actions:
+            if method == "thread/resume" and BUSY_THREAD in message:
+                return self._open("thread/fork")  # A warm process elsewhere holds the thread.
+            if self._handle and any(text in message for text in NO_THREAD):
+                return (Lost(),)
+            raise ProtocolError(f"codex refused {method}: {message}")
+
+        return (self._requests.call(method, self._params | more, Opened, self._opened, refused),)
+
+    def _opened(self, opened: Opened) -> Actions:
+        settings = [opened.approval_policy, opened.approvals_reviewer, opened.sandbox.get("type")]
+        if settings != [*plan.GATED.values(), "dangerFullAccess"]:
+            raise ProtocolError(f"codex is held to {settings}, where the gate would miss calls")
+        self._adopt(opened)
+        state = {"tools": self._tools, "instructions": _checksum(self._instructions)}
+        if self._handle:
+            state["tools"] = self._handle.state.get("tools", [])
+            if state["instructions"] != self._handle.state.get("instructions"):
+                text = _NEW_INSTRUCTIONS.format(self._instructions or "(none)")
+                yield self._requests.note(opened.thread.id, text)
+        yield Ready(Handle("codex", opened.thread.id, state))
+
+
+def _checksum(value: object) -> int:
+    return crc32(encode(value))
