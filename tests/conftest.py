@@ -11,7 +11,7 @@ import pytest
 
 from turnkit.testing import ScriptedModel
 
-pytest_plugins = ["tests.postgres"]
+pytest_plugins = ["tests.agents", "tests.postgres"]
 
 ROOT = Path(__file__).parent.parent
 MODULES = ROOT / ".tools/node_modules"

@@ -73,6 +73,7 @@ class ChatClient:
             else:
                 self._models.append(self._models[0].sibling(fallback))
         self.model = target.model
+        self.base_url = target.url
         self.tapes = store if isinstance(store, Tapes) else Tapes(store)
         self._owns_tapes = self.tapes is not store
         self._recorder = Recorder(self.tapes, lambda: self.secrets)

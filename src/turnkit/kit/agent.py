@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
+from urllib.parse import urlsplit
 
 from turnkit.chat import ChatClient
 from turnkit.core.capabilities import Capabilities
@@ -61,7 +62,9 @@ class EmbeddedAgent(Agent):
             self._mcp = mcp_client.McpTools(setup.mcp_servers, cwd=setup.cwd)
 
     def settings(self) -> dict[str, Any]:
-        return {"provider": self.provider, "model": self.client.model}
+        address = urlsplit(self.client.base_url)  # A password or a query there may be a key.
+        public = address._replace(netloc=address.netloc.rpartition("@")[2], query="").geturl()
+        return {"provider": self.provider, "model": self.client.model, "base_url": public}
 
     def keys(self, cwd: str) -> Iterable[str]:
         return self.client.secrets

@@ -40,8 +40,7 @@ async def run(agent: "EmbeddedAgent", turn: Turn, system: str, toolbox: Toolbox)
             return
         if turn.ledger.steps >= agent.max_steps:
             raise StepLimit(f"{agent.name} took {agent.max_steps} steps: raise max_steps for more")
-        if turn.metered:
-            await turn.check_budget()
+        await turn.checkpoint()
         if is_crowded(view, agent.context_window):
             await compact(agent, turn, view)
 

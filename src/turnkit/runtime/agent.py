@@ -59,7 +59,6 @@ class CliAgent(Agent):
         self._driver = driver_for(provider)
         super().__init__(options.get("name", provider), runtime.tapes, Setup.of(cwd, options))
         self.provider = provider
-        self.reports_cost = self._driver.provider.capabilities.cost
         self.stays_warm = runtime.pool.idle_timeout > 0
         self._runtime, self._pool, self._options = runtime, runtime.pool, options
 
@@ -86,7 +85,7 @@ class CliAgent(Agent):
             if needed and not getattr(able, capability):
                 limit = able.limits.get(capability, "its driver does not support that")
                 raise UsageError(f"{self.provider} cannot take {capability}: {limit}")
-        if demand.caps_cost and not self.reports_cost:
+        if demand.caps_cost and not able.cost:
             require_price(self._options.get("model"))
         self._driver.check(self._launch_for(demand.cwd, setup.instructions, demand.output))
 
@@ -120,8 +119,7 @@ class CliAgent(Agent):
         self._pool.keep(session)
 
     async def drive(self, turn: Turn) -> None:
-        if turn.metered:
-            await turn.check_budget()
+        await turn.checkpoint()
         shape = turn.expected.shape if turn.expected else None
         launch = self._located(self._launch_for(turn.cwd, await turn.instructions(), shape))
         opening = await prepare(turn, self.provider, self._driver)
@@ -146,10 +144,9 @@ class CliAgent(Agent):
     @asynccontextmanager
     async def _slot(self, turn: Turn, fits: Callable[[Session], bool]) -> AsyncIterator[_Slot]:
         """Room for one process. A delegate that finds none borrows its parent's, which waits."""
-        holders, lender = self._runtime.holders, turn.parent
-        while lender is not None and lender not in holders:
-            lender = lender.parent
-        loan = holders[lender] if lender and not self._pool.has_room else None
+        holders = self._runtime.holders
+        lenders = (holders[parent] for parent in turn.lineage if parent in holders)
+        loan = None if self._pool.has_room else next(lenders, None)
         with turn.off_the_clock():
             if loan:
                 await loan.acquire()
@@ -235,8 +232,7 @@ class CliAgent(Agent):
             else:
                 turn.answered = True
                 return done
-            if turn.metered:
-                await turn.check_budget()
+            await turn.checkpoint()
 
     def _launch_for(self, cwd: str, instructions: str, output: Shape[Any] | None) -> Launch:
         options, setup = self._options, self.setup

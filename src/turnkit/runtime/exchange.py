@@ -148,7 +148,8 @@ class Exchange:
                 await turn.finish(action.call_id, action.status, action.output, action.attachments)
                 self._park_if_quiet()
             case Spent():
-                priced = await turn.spend(action.usage, action.model)
+                billed = self._driver.provider.capabilities.cost
+                priced = await turn.spend(action.usage, action.model, billed=billed)
                 if action.usage.cost is None:
                     self._estimated += priced.cost or 0.0
             case Billed():

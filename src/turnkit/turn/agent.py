@@ -31,7 +31,6 @@ class Agent(ABC):
     """The name under which its conversation is recorded in a `handle` entry."""
     keeps_view = False
     """Whether it builds its requests from the tape."""
-    reports_cost = False
 
     def __init__(self, name: str, tapes: Tapes, setup: Setup) -> None:
         self.name = name

@@ -13,7 +13,6 @@ from turnkit.turn.admission import Admission
 from turnkit.turn.context import Context, Parked
 from turnkit.turn.options import TurnOptions
 from turnkit.turn.tools import Tool, ToolError
-from turnkit.turn.turn import Turn
 
 if TYPE_CHECKING:
     from turnkit.turn.agent import Agent
@@ -45,7 +44,7 @@ class Delegate(Tool):
 
     async def run(self, input: dict[str, Any], context: Context[Any]) -> object:
         parent = context.turn
-        if _depth(parent) >= MAX_DEPTH:
+        if len(parent.lineage) > MAX_DEPTH:
             raise ToolError(f"Delegation may go only {MAX_DEPTH} deep. Do the task yourself.")
 
         async def relay(event: Event) -> None:
@@ -77,7 +76,3 @@ class Delegate(Tool):
         if result.status == "interrupted":
             raise ToolError(f"{self._agent.name} was interrupted. It had said: {result.text}")
         return result.text if self._output is None else result.output
-
-
-def _depth(turn: Turn) -> int:
-    return 0 if turn.parent is None else 1 + _depth(turn.parent)

@@ -26,7 +26,6 @@ class Fallback(Agent):
                 raise UsageError(f"{first.name} and {agent.name} must be given the same store=")
         super().__init__(name or "|".join(a.name for a in agents), first.tapes, first.setup)
         self.agents = agents
-        self.reports_cost = any(agent.reports_cost for agent in agents)
 
     def check(self, demand: Demand) -> None:
         for agent in self.agents:

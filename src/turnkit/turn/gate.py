@@ -63,8 +63,7 @@ class Gate:
         if isinstance(decided, Defer):
             return decided
         call, grant = decided
-        if turn.metered:
-            await turn.check_budget(calls=1)
+        await turn.checkpoint(calls=1)
         cut = self._cut(call)
         idempotent = idempotent or not _acts(call)
         turn.record(r.Called(call, cut.key if cut else new_id(), grant, idempotent))
@@ -170,18 +169,11 @@ class Gate:
                 raise _Refused(verdict.reason)
             if verdict.action == "ask":
                 reason = reason or verdict.reason
-        if turn.parent is not None:
-            turn.parent.gate.bind(call, turn.cwd)
+        for parent in turn.lineage[1:]:
+            for policy in (parent.setup.policy, *parent.gate._others):
+                if denial := policy.forbids(replace(call, cwd=call.cwd or turn.cwd), parent.cwd):
+                    raise _Refused(denial)
         return reason
-
-    def bind(self, call: Call, cwd: str) -> None:
-        """Raise if this turn, or one that it works for, forbids a delegate's call."""
-        turn = self._turn
-        for policy in (turn.setup.policy, *self._others):
-            if reason := policy.forbids(replace(call, cwd=call.cwd or cwd), turn.cwd):
-                raise _Refused(reason)
-        if turn.parent is not None:
-            turn.parent.gate.bind(call, cwd)
 
     def _extended(self, policy: Policy) -> Policy:
         rules = self._turn.ledger.rules

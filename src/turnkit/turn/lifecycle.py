@@ -45,9 +45,9 @@ async def play(turn: Turn) -> TurnResult[Any]:
                 turn.scope = None
     except BaseException as error:
         stop = error
-        if isinstance(error, TimeoutError) and scope.expired():
-            stop = TurnTimeout(f"{turn.agent.name} did not finish in {turn.timeout:g} s")
     if not isinstance(stop, asyncio.CancelledError):
+        if scope.expired():
+            stop = TurnTimeout(f"{turn.agent.name} did not finish in {turn.timeout:g} s")
         stop = turn.stopped or stop
     if stop is None and turn.ledger.wish == "interrupt":
         stop = "interrupted"

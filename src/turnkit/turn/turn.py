@@ -19,7 +19,7 @@ from turnkit.tape import Entry, Tapes, Writer
 from turnkit.tape import records as r
 from turnkit.tape.view import UNKNOWN_OUTCOME, View, load_view
 from turnkit.turn.board import board_of
-from turnkit.turn.budget import priced
+from turnkit.turn.budget import Budget, priced
 from turnkit.turn.context import Context, Describe, Parked
 from turnkit.turn.desk import Desk
 from turnkit.turn.gate import Gate
@@ -70,7 +70,6 @@ class Turn:
         self.caps_cost: bool = bool(
             (budget and budget.cost is not None) or (parent and parent.caps_cost)
         )
-        self.metered = budget is not None or parent is not None
         self.records = 0
         """How many this has written. A follower reads the tape again when it changes."""
         self.canned: str | None = None
@@ -91,6 +90,11 @@ class Turn:
         self.on_interrupt: Callable[[], None] | None = None
         """Set by an agent that stops more gently than by being cancelled."""
         writer.on_foreign, writer.on_lost = self._foreign, self.stop
+
+    @property
+    def lineage(self) -> list["Turn"]:
+        """This turn, and those that it works for."""
+        return [self, *self.parent.lineage] if self.parent else [self]
 
     def clean(self, value: T) -> T:
         return self.redactor.value(value) if self.redactor else value
@@ -195,37 +199,42 @@ class Turn:
         await self.finish(call.id, "failed", str(mistake), call=call)
         return ToolOutput(str(mistake), failed=True)
 
-    async def spend(self, usage: Usage, model: str | None, *, delegated: bool = False) -> Usage:
-        """Count what a model request used. Gives it back with its cost, if a cap needs one."""
+    async def spend(self, usage: Usage, model: str | None, *, billed: bool = False) -> Usage:
+        """Count what a model request used. Gives it back with its cost, if a cap needs one.
+
+        `billed`: the provider reports the cost later, so that a price need not be known.
+        """
         if self.caps_cost:
             usage = priced(usage, model)
-        self.record(r.Spent(usage, model, delegated))
-        if self.outlet.sink:
-            await self.emit(UsageUpdated(self.ledger.usage))
-        if self.parent:
-            await self.parent.spend(usage, model, delegated=True)
-        if self.budget:
-            if self.budget.cost is not None and usage.cost is None and not self.agent.reports_cost:
-                self._overspent(BudgetExceeded(f"cost is capped, and {model!r} has no known price"))
-            await self._check_own_budget(0, more=False)
+        lineage = self.lineage
+        for turn in lineage:
+            turn.record(r.Spent(usage, model, delegated=turn is not self))
+        for turn in lineage:
+            if turn.outlet.sink:
+                await turn.emit(UsageUpdated(turn.ledger.usage))
+            if turn.budget:
+                if turn.budget.cost is not None and not (usage.cost is not None or billed):
+                    turn._overspent(BudgetExceeded(f"cost is capped, and {model!r} has no price"))
+                await turn._check_budget(turn.budget, 0, more=False)
         return usage
 
-    async def check_budget(self, calls: int = 0) -> None:
-        """Before a model request or, with `calls=1`, before a tool call."""
-        await self._check_own_budget(calls, more=True)
-        if self.parent:
-            await self.parent.check_budget(calls)
-            if calls:
-                self.parent.record(r.Spent(Usage(), delegated=True, calls=calls))
+    async def checkpoint(self, calls: int = 0) -> None:
+        """Before a model request or, with `calls=1`, a tool call: raise if it may not be made."""
+        for turn in self.lineage:
+            if turn.budget:
+                await turn._check_budget(turn.budget, calls, more=True)
+            # A stop cancels at the next real wait, and a quick tool might be done before that.
+            if turn.stopped or (turn.scope and turn.scope.expired()):
+                raise TurnCancelled("the turn has been stopped")
+        for turn in self.lineage[1:] if calls else ():
+            turn.record(r.Spent(Usage(), delegated=True, calls=calls))
 
-    async def _check_own_budget(self, calls: int, *, more: bool) -> None:
-        if self.budget is None:
-            return
+    async def _check_budget(self, budget: Budget, calls: int, *, more: bool) -> None:
         if self._tally:
             await self._tally.refresh(self.tapes)
         used = self._tally or self.ledger
         try:
-            self.budget.check(used.usage, used.calls + calls, more=more)
+            budget.check(used.usage, used.calls + calls, more=more)
         except BudgetExceeded as error:
             self._overspent(error)
 

@@ -1,0 +1,44 @@
+PYTHON ?= python3
+BIN := .venv/bin
+CLIS := .tools/node_modules/.bin
+
+.PHONY: test lint demo bench clean
+
+test: lint .tools/clis
+	scripts/install-postgres
+	$(BIN)/pytest -n 3 --dist worksteal -q
+
+lint: .venv/dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+demo: .venv/base .tools/clis
+	PATH="$(CURDIR)/$(CLIS):$$PATH" $(BIN)/turnkit demo
+
+bench: .venv-bench/peers .tools/clis
+	.venv-bench/bin/python -m benchmarks $(ONLY)
+
+clean:
+	rm -rf .venv .venv-bench .tools
+
+.venv/base: pyproject.toml requirements/pins.txt
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install -q -c requirements/pins.txt -e .
+	touch $@
+
+.venv/dev: .venv/base requirements/dev.txt
+	$(BIN)/pip install -q -c requirements/pins.txt -e '.[all]' -r requirements/dev.txt
+	touch $@
+
+.venv-bench/peers: pyproject.toml requirements/peers.txt
+	$(PYTHON) -m venv .venv-bench
+	.venv-bench/bin/pip install -q -e '.[all]' -r requirements/peers.txt
+	touch $@
+
+.tools/clis: requirements/package.json
+	mkdir -p .tools
+	cp $< .tools/
+	npm install --prefix .tools --no-audit --no-fund
+	touch $@
