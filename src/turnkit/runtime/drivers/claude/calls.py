@@ -1,6 +1,7 @@
 """Claude Code's tools in provider-neutral terms."""
 
 import os
+import re
 from typing import Any
 
 import msgspec
@@ -11,6 +12,8 @@ from turnkit.core.interactions import Question
 from turnkit.runtime.drivers.claude.frames import Json
 
 _BOOKKEEPING = ("TodoWrite", "ToolSearch", "StructuredOutput")
+_GLOB = re.compile(r"(?:\{[^\s{}]*\}|[^\s,])+")
+"""Grep takes several globs, set apart by spaces or by commas outside braces."""
 
 
 def describe(id: str, name: str, cwd: str | None, parent: str | None, input: Json) -> Call:
@@ -35,7 +38,7 @@ def describe(id: str, name: str, cwd: str | None, parent: str | None, input: Jso
             facts = {"kind": "search", "paths": (os.path.join(text("path", "."), text("pattern")),)}
         case "Grep":
             folder = text("path", ".")
-            globs = [os.path.join(folder, glob) for glob in text("glob", "").split()]
+            globs = [os.path.join(folder, glob) for glob in _GLOB.findall(text("glob", ""))]
             facts = {"kind": "search", "paths": (folder, *globs)}
         case "Write":
             facts = edit(text("file_path"), "", text("content"))
@@ -52,6 +55,8 @@ def describe(id: str, name: str, cwd: str | None, parent: str | None, input: Jso
             facts = {"kind": "fetch"}
         case "Agent":
             facts = {"kind": "delegate", "standing": "bookkeeping"}
+        case "Skill":  # It may start a subagent, and bring hooks of its own.
+            facts = {"kind": "delegate"}
         case _ if name in _BOOKKEEPING:
             facts = {"standing": "bookkeeping"}
     return Call(id, name, input=input, cwd=cwd, parent=parent, **facts)

@@ -128,6 +128,8 @@ class ClaudeDriver(Driver):
                 yield from self._opened(response)
             case frames.CommandLifecycle(uuid, "started"):
                 self._queued.pop(uuid, None)
+                if self._replaying:  # It has joined an answer whose result names no prompt.
+                    self._unanswered.discard(uuid)
             case frames.System():
                 yield from self._system(frame)
             case frames.Result():
@@ -152,6 +154,10 @@ class ClaudeDriver(Driver):
 
     def _system(self, frame: frames.System) -> Actions:
         match frame.subtype:
+            case "init":  # It opens every answer.
+                for server in frame.mcp_servers:
+                    if server.status == "failed":
+                        yield Notice("mcp_failed", f"The MCP server {server.name!r} did not start.")
             case "task_started":
                 self._requests.subagents[frame.task_id] = frame.tool_use_id
             case "api_retry":

@@ -96,8 +96,14 @@ class User(_Frame):
     parent_tool_use_id: str | None = None
 
 
+class Server(_Part):
+    name: str
+    status: str
+
+
 class System(_Frame):
     subtype: str
+    mcp_servers: list[Server] = []
     task_id: str = ""
     tool_use_id: str | None = None
     attempt: int = 1

@@ -7,7 +7,7 @@ Each call asks twice. The `PreToolUse` hook goes to the gate, since only it can 
 import os
 from functools import partial
 
-from turnkit.core.calls import Call
+from turnkit.core.calls import Call, FinalStatus
 from turnkit.core.errors import ProtocolError
 from turnkit.core.interactions import Answer, Defer, Deny
 from turnkit.core.messages import Image
@@ -49,7 +49,8 @@ class Requests:
         return aside
 
     def rest(self) -> None:
-        """The answer is over. Forget its calls."""
+        """The answer is over. Forget its calls, and take no more until the next prompt."""
+        self.refusing = True
         self._open, self._passed, self.subagents = {}, {}, {}
 
     def serve(self, id: str, request: Json) -> Actions:
@@ -74,7 +75,8 @@ class Requests:
         images = tuple(Image(source.data, source.media_type) for source in sources if source)
         if call.name == "TodoWrite" and not result.is_error:
             yield plan_of(call)
-        yield Finished(call.id, "failed" if result.is_error else "completed", text, images)
+        failure: FinalStatus = "interrupted" if self.refusing else "failed"
+        yield Finished(call.id, failure if result.is_error else "completed", text, images)
 
     def _hook(self, id: str, hook: Json) -> Actions:
         call_id, name, input = hook["tool_use_id"], hook["tool_name"], hook["tool_input"]

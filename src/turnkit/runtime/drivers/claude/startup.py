@@ -60,6 +60,7 @@ _SWITCHES = {
     "CLAUDE_BASH_MAINTAIN_PROJECT_WORKING_DIR": "1",
     "CLAUDE_CODE_ENABLE_TODO_TOOLS": "1",
     "CLAUDE_CODE_ENABLE_TASKS": "0",  # TodoWrite, unlike the task tools, gives the whole list.
+    "CLAUDE_CODE_ENABLE_APPEND_SUBAGENT_PROMPT": "1",
     "CLAUDE_CODE_EAGER_FLUSH": "1",  # Another host may continue as soon as the result is out.
 }
 _SETTINGS = {
