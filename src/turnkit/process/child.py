@@ -121,7 +121,7 @@ class Child:
     async def kill(self) -> None:
         """End the whole tree, and return when it is empty. A cancellation waits for that too."""
         self._end("kill")
-        await _despite_cancellation(self._closed)
+        await despite_cancellation(self._closed)
 
     async def finish(self, *, keep: bool, grace: float) -> tuple[KeptProcess, ...]:
         """Give the program `grace` seconds to exit, then kill the rest of the tree.
@@ -144,7 +144,7 @@ class Child:
                 await self.kill()
             finally:
                 if self._kept:  # They were let go already, and nobody would learn of them.
-                    await _despite_cancellation(
+                    await despite_cancellation(
                         self._loop.run_in_executor(None, kill_unsupervised, self._kept)
                     )
             raise
@@ -244,15 +244,7 @@ async def spawn(
     `shell_like` is for a program that runs a command and exits: all that it leaves behind then
     counts as detached. Raises `OSError` if the program cannot be executed in `cwd`.
     """
-    words = [os.fsencode(word) for word in argv]
-    variables = {os.fsencode(name): os.fsencode(value) for name, value in env.items()}
-    folder = os.fsencode(cwd)
-    if not words or not words[0]:
-        raise UsageError("the command is empty")
-    if any(b"\0" in text for text in (*words, folder, *variables, *variables.values())):
-        raise UsageError("a command, its folder and its environment cannot hold a NUL character")
-    if any(not name or b"=" in name for name in variables):
-        raise UsageError('the name of an environment variable cannot be empty or hold "="')
+    words, folder, variables = encoded(argv, cwd, env)
     child = Child(merge_stderr)
     try:
         await child._ask("launch", words, folder, variables, shell_like)
@@ -267,11 +259,27 @@ async def spawn(
     return child
 
 
+def encoded(
+    argv: Sequence[str], cwd: str, env: Mapping[str, str]
+) -> tuple[list[bytes], bytes, dict[bytes, bytes]]:
+    """A launch as the kernel takes it. Raises `UsageError` if it would not."""
+    words = [os.fsencode(word) for word in argv]
+    variables = {os.fsencode(name): os.fsencode(value) for name, value in env.items()}
+    folder = os.fsencode(cwd)
+    if not words or not words[0]:
+        raise UsageError("the command is empty")
+    if any(b"\0" in text for text in (*words, folder, *variables, *variables.values())):
+        raise UsageError("a command, its folder and its environment cannot hold a NUL character")
+    if any(not name or b"=" in name for name in variables):
+        raise UsageError('the name of an environment variable cannot be empty or hold "="')
+    return words, folder, variables
+
+
 def _adopts() -> bool:
     return sys.platform == "linux"
 
 
-async def _despite_cancellation(future: asyncio.Future[Any]) -> None:
+async def despite_cancellation(future: asyncio.Future[Any]) -> None:
     cancellation = None
     while not future.done():
         try:

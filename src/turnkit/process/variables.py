@@ -1,4 +1,4 @@
-"""The environment variables that a child may see."""
+"""The environment variables that a child may see, and the shell that runs its lines."""
 
 import os
 from collections.abc import Iterable, Mapping
@@ -44,3 +44,10 @@ def environment(
     passed = {name: source[name] for name in source if name in allowed or name.startswith(starts)}
     merged = {**passed, **(extra or {}), "PWD": os.path.abspath(cwd)}
     return {name: value for name, value in merged.items() if value is not None}
+
+
+def shell_argv(line: str) -> list[str]:
+    """The command that runs a shell line: bash where there is one, as the policy reads bash."""
+    import shutil
+
+    return [shutil.which("bash") or "/bin/sh", "-c", "--", line]
