@@ -1,0 +1,1 @@
+"""The `turnkit` command, built from the library's public parts."""

@@ -1,0 +1,34 @@
+"""`turnkit approvals`."""
+
+import click
+
+import turnkit as tk
+from turnkit.app.display.lines import request_lines
+from turnkit.app.display.text import bold, dim, echo, echo_json, json_option, local_time, one_line
+from turnkit.app.loop import asynchronous
+from turnkit.app.store import command_line, find_tape, last_settings, root_tape, store_option
+
+
+@click.command("approvals")
+@click.option("--tape", metavar="TAPE", help="Only those of this tape and its delegates.")
+@json_option
+@store_option
+@asynchronous
+async def command(tape: str | None, as_json: bool, store: str) -> None:
+    """List the approvals and questions that wait, oldest first, each in full."""
+    async with tk.Tapes(store) as tapes:
+        requests = await tapes.pending()
+        roots = {name: await root_tape(tapes, name) for name in {each.tape for each in requests}}
+        if tape is not None:
+            tape = await find_tape(tapes, tape)
+            requests = [each for each in requests if tape in (each.tape, roots[each.tape])]
+        if as_json:
+            echo_json(requests)
+            return
+        for request in requests:
+            cwd = (await last_settings(tapes, request.tape)).get("cwd", "")
+            expiry = f" · expires {local_time(request.expires)}" if request.expires else ""
+            place = one_line(f"tape {roots[request.tape]} · {cwd}{expiry}")
+            echo(bold(one_line(request.id)), dim(place), *request_lines(request, cwd), "")
+    advice = f"Decide: {command_line('approve', 'ID')}  (or deny, or answer)"
+    echo(dim(advice) if requests else "Nothing waits.", err=True)

@@ -1,0 +1,22 @@
+"""`turnkit approve`."""
+
+import click
+
+import turnkit as tk
+from turnkit.app.decisions import by_option, decide
+from turnkit.app.loop import asynchronous
+from turnkit.app.store import store_option
+
+
+@click.command("approve")
+@click.argument("id")
+@click.option("--rule", metavar="RULE", help="Also allow this for the rest of the tape.")
+@by_option
+@store_option
+@asynchronous
+async def command(id: str, rule: str | None, by: str | None, store: str) -> None:
+    """Allow a call that waits. The end of its ID is enough."""
+    if rule is not None:
+        tk.Policy(allow=[rule])  # Raises now for a malformed rule, as a decision is final.
+    async with tk.Tapes(store) as tapes:
+        await decide(tapes, id, tk.Allow(rule=rule), by)

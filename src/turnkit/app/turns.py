@@ -1,0 +1,152 @@
+"""One turn in the foreground: shown, asked about, summed up, and given an exit status."""
+
+import asyncio
+import os
+import shlex
+import sys
+import time
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import click
+
+import turnkit as tk
+from turnkit.app.display.lines import request_lines, usage_text
+from turnkit.app.display.prompts import Prompts, can_ask
+from turnkit.app.display.screen import Screen, write
+from turnkit.app.display.text import counted, dim, json_line, one_line, yellow
+from turnkit.app.display.transcript import Transcript, open_screen
+from turnkit.app.store import command_line, store_option
+from turnkit.core.events import Sink
+from turnkit.core.interactions import Request
+from turnkit.policy import suggest_rule
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+LAST_WORDS_TIMEOUT = 1.0
+"""Seconds that a reader gets to take the last output of a turn that was stopped."""
+
+_STATUSES = {"completed": 0, "waiting": 3, "interrupted": 130}
+_SECONDS = click.FloatRange(0, min_open=True)
+
+
+def turn_options(command: F) -> F:
+    """The flags of every command that runs a turn: `store`, and the fields of `Manner`."""
+    for option in (
+        click.option("--json", "as_json", is_flag=True, help="Print one JSON event a line."),
+        click.option("--defer", is_flag=True, help="Leave approvals and questions for later."),
+        click.option(
+            "--interaction-timeout",
+            type=_SECONDS,
+            metavar="SECONDS",
+            help="How long a prompt waits for you. By default, 10 minutes.",
+        ),
+        click.option(
+            "--timeout",
+            type=_SECONDS,
+            metavar="SECONDS",
+            help="How long the turn may take. By default, 30 minutes.",
+        ),
+        store_option,
+    ):
+        command = option(command)
+    return command
+
+
+@dataclass(frozen=True)
+class Manner:
+    """How a turn is run and shown."""
+
+    timeout: float | None
+    interaction_timeout: float | None
+    defer: bool
+    as_json: bool
+    stdin_spent: bool = False
+    """Whether stdin held the prompt, so that its not being a terminal says nothing."""
+
+    @property
+    def attended(self) -> bool:
+        at_keyboard = self.stdin_spent or (sys.stdin is not None and sys.stdin.isatty())
+        return not self.defer and at_keyboard and can_ask()
+
+
+async def conduct(
+    play: Callable[..., Awaitable[tk.TurnResult[Any]]], cwd: str, manner: Manner
+) -> int:
+    """Await `play`, which is an agent's `run` or `resume` short of its options."""
+    began, attended = time.monotonic(), manner.attended
+    result: tk.TurnResult[Any] | None = None
+    async with (Screen if manner.as_json else open_screen)(sys.stderr) as screen:
+        show: Sink = _as_json if manner.as_json else Transcript(screen, cwd, attended=attended)
+
+        async def sink(event: tk.Event) -> None:
+            nonlocal result
+            if isinstance(event, tk.TurnEnded):
+                result = event.result
+            else:
+                await show(event)
+
+        async def close(patience: float | None) -> None:
+            """A turn that had ended already sends no events, so the last one is made here."""
+            if result is not None:
+                async with asyncio.timeout(patience):
+                    await show(tk.TurnEnded(result))
+                    if not manner.as_json:
+                        await screen.gap()
+                        await screen.print(
+                            *_closing(result, cwd, time.monotonic() - began, attended)
+                        )
+
+        options = {
+            "interactions": tk.Defer() if manner.defer else attended and Prompts(screen, cwd),
+            "timeout": manner.timeout,
+            "interaction_timeout": manner.interaction_timeout,
+        }
+        try:
+            result = await play(sink=sink, **{k: v for k, v in options.items() if v})
+        except (tk.TurnError, asyncio.CancelledError) as error:
+            if isinstance(error, tk.SinkError) and isinstance(error.__cause__, OSError):
+                raise error.__cause__ from None
+            result = getattr(error, "result", None) or result
+            with suppress(OSError):  # A timeout too. The turn's own ending is what to report.
+                await close(LAST_WORDS_TIMEOUT)
+            raise
+        await close(None)
+    return _STATUSES[result.status]
+
+
+async def _as_json(event: tk.Event) -> None:
+    await write(sys.stdout, json_line(event))
+
+
+def how_to_decide(request: Request) -> str:
+    if isinstance(request, tk.QuestionRequest):
+        return command_line("answer", request.id, *["ANSWER"] * len(request.questions))
+    return f"{command_line('approve', request.id)}  (or deny)"
+
+
+def _closing(result: tk.TurnResult[Any], cwd: str, seconds: float, attended: bool) -> list[str]:
+    lines = []
+    for request in result.pending:
+        lines += [*request_lines(request, cwd), f"Decide: {one_line(how_to_decide(request))}", ""]
+    for process in result.processes:
+        lines.append(f"Still running: {one_line(process.command, 80)} (pid {process.pid})")
+    if result.unused_grants:
+        lines.append(yellow(f"{counted(len(result.unused_grants), 'approved call')} never ran."))
+    if result.denied and not attended:
+        rule = next(filter(None, (suggest_rule(call, cwd) for call in result.denied)), None)
+        flag = f"--allow {one_line(shlex.quote(rule), 80)}" if rule else "--allow RULE"
+        count = counted(len(result.denied), "call")
+        lines.append(yellow(f"{count} denied. For one that asks, try {flag} or --defer."))
+    status = result.status.replace("_", " ")
+    summary = f"{one_line(result.agent)} · {status} · {seconds:.1f} s · {usage_text(result.usage)}"
+    lines.append(dim(summary))
+    if result.status == "waiting":
+        lines.append(f"Then: {one_line(command_line('resume', result.tape))}")
+    else:
+        folder = () if os.path.realpath(os.curdir) == cwd else ("-C", cwd)
+        again = command_line("run", *folder, "--tape", result.tape)
+        lines.append(dim(f"Continue: {one_line(again)} PROMPT"))
+    return lines
