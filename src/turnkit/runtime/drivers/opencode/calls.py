@@ -27,6 +27,7 @@ _PATCHED = re.compile(r"\*\*\* (?:(?:Add|Update|Delete) File|Move to):(.*)")
 _JS_SPACE = "\t\n\v\f\r \xa0\u1680\u2028\u2029\u202f\u205f\u3000\ufeff" + "".join(
     map(chr, range(0x2000, 0x200B))
 )
+_BASE64_URL = r"data:[^,]*;base64,(?:[A-Za-z0-9+/]{4})*+(?:[A-Za-z0-9+/]{2}[A-Za-z0-9+/=]=)?"
 
 
 class Tools:
@@ -51,14 +52,15 @@ class Tools:
                 return call(kind="shell", command=text("command"), cwd=cwd)
             case "read" | "lsp":
                 return call(kind="read", paths=_readings(text("filePath")))
-            case "glob" | "grep":
-                folder, glob = (
-                    text("path", ""),
-                    text("pattern" if tool == "glob" else "include", ""),
-                )
-                joined = (f"{each.rstrip('/')}/{glob}" for each in _readings(folder or "."))
-                paths = tuple(joined) if folder and glob else _readings(folder or glob or ".")
-                return call(kind="search", paths=paths)
+            case "glob":
+                return call(kind="search", paths=_searched(text("path", ""), text("pattern")))
+            case "grep":
+                folder = text("path", "")
+                target = os.path.realpath(os.path.join(self._cwd, folder))
+                if os.path.isfile(target):  # OpenCode then searches the whole folder that holds it.
+                    paths = (folder, *_searched(os.path.dirname(target), text("include", "")))
+                    return call(kind="search", paths=paths)
+                return call(kind="search", paths=_searched(folder, text("include", "")))
             case "write" | "edit":
                 path = text("filePath")
                 old = text("oldString") if tool == "edit" else ""
@@ -88,16 +90,15 @@ class Tools:
         return f"mcp__{self._servers[prefix]}__{tool.removeprefix(prefix)}"
 
 
-def own_name(call: Call) -> str:
-    """The name that OpenCode has for the call's tool."""
-    if not call.name.startswith("mcp__"):
-        return call.name
-    return re.sub(r"[^\w-]", "_", call.name[5:].replace("__", "_", 1), flags=re.A)
-
-
 def _readings(path: str) -> tuple[str, ...]:
     """Some of OpenCode's tools fold `link/..` away as text, and some follow the link."""
     return (path, os.path.normpath(path)) if ".." in path.split("/") else (path,)
+
+
+def _searched(folder: str, glob: str) -> tuple[str, ...]:
+    if folder and glob:
+        return tuple(f"{each.rstrip('/')}/{glob}" for each in _readings(folder))
+    return _readings(folder or glob or ".")
 
 
 def finished(call: Call, state: ToolState) -> Finished:
@@ -111,9 +112,6 @@ def finished(call: Call, state: ToolState) -> Finished:
         if each.mime.startswith("image/") and re.fullmatch(_BASE64_URL, each.url)
     )
     return Finished(call.id, status, state.output, images)
-
-
-_BASE64_URL = r"data:[^,]*;base64,(?:[A-Za-z0-9+/]{4})*+(?:[A-Za-z0-9+/]{2}[A-Za-z0-9+/=]=)?"
 
 
 class _Todo(msgspec.Struct):

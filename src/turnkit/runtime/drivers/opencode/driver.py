@@ -8,7 +8,7 @@ import msgspec
 
 from turnkit.core.calls import Call
 from turnkit.core.capabilities import Capabilities
-from turnkit.core.errors import ProtocolError, UsageError
+from turnkit.core.errors import ProtocolError, TurnError, UsageError
 from turnkit.core.events import Notice
 from turnkit.core.messages import Message
 from turnkit.process import Child
@@ -87,7 +87,7 @@ class OpenCodeDriver(Driver):
         return call.parent is None and call.kind != "delegate" and call.name != calls.OUTPUT
 
     def command(self, scratch: str) -> Command:
-        self._server = Server(self.launch, self._replay, scratch)
+        self._server = Server(self.launch, scratch, replays=bool(self._replay))
         return self._server.command
 
     async def link(self, child: Child) -> Link:
@@ -121,6 +121,9 @@ class OpenCodeDriver(Driver):
             return (Done(),)
         session = self._stream.stand_in or self._session
         return (self._requests.tell("POST", f"/session/{session}/abort"), *self.park())
+
+    def explain(self, stderr: str) -> TurnError | None:
+        return faults.at_exit(stderr)
 
     def receive(self, line: bytes) -> Actions:
         try:
@@ -170,7 +173,7 @@ class OpenCodeDriver(Driver):
                 yield Lost()
                 return
             reply = yield Request("GET", f"/session/{handle.id}")
-            if reply.status in (400, 404):
+            if not reply.ok:
                 yield Lost()
                 return
             session = reply.body
@@ -240,19 +243,24 @@ class OpenCodeDriver(Driver):
         if not self._unsettled:
             self._stream, self._growing, self._steered = None, {}, ""
             yield order("halt")
-            yield Done(stream.output, reusable=not self.conversation.replay)
+            yield Done(stream.output)
 
     def _run_parked(self, stream: Stream) -> Script[None]:
         """Have the plugin's stand-in model make the calls, and put their results in the history."""
-        parked, self._replay = {call.id: call for call in self._replay}, ()
+        ids, self._replay = {call.id for call in self._replay}, ()
+        # The arguments come from OpenCode's own record, as the tape's may be redacted.
+        parked = [
+            part for part in (yield from self._tool_parts(self._session)) if part["id"] in ids
+        ]
+        made = [{"id": p["id"], "name": p["tool"], "input": p["state"]["input"]} for p in parked]
+        yield order("replay", calls=made)
         stream.stand_in = (yield from ask("POST", "/session", _TITLED))["id"]
         # OpenCode chooses its editing tools by the model's name.
-        patches = any(call.name == "apply_patch" for call in parked.values())
-        model = {"providerID": "turnkit", "modelID": "gpt-patches" if patches else "edits"}
+        patches = any(part["tool"] == "apply_patch" for part in parked)
+        model = {"providerID": "turnkit-stand-in", "modelID": "gpt-patches" if patches else "edits"}
         yield self._message(stream.stand_in, Message("user", "."), model=model)
-        made = yield from self._tool_parts(stream.stand_in)
-        states = {part["callID"]: part["state"] for part in made}
-        for part in (yield from self._tool_parts(self._session)):
+        states = {p["callID"]: p["state"] for p in (yield from self._tool_parts(stream.stand_in))}
+        for part in parked:
             if state := states.get(part["id"]):
                 path = f"/session/{self._session}/message/{part['messageID']}/part/{part['id']}"
                 yield from ask("PATCH", path, part | {"state": state})

@@ -8,6 +8,7 @@ from turnkit.core.errors import (
     IncompleteAnswer,
     ModelError,
     NotLoggedIn,
+    ProtocolError,
     QuotaExceeded,
     RateLimited,
     TurnError,
@@ -50,6 +51,16 @@ def failure(fault: Fault) -> TurnError:
     if kind is ModelError:
         error.retryable = data.get("isRetryable") is True
     return error
+
+
+def bad_config(file: str) -> TurnError:
+    """OpenCode's own message quotes the whole file, keys and all."""
+    return ProtocolError(f'opencode cannot read {quoted(file)}: run "opencode debug config"')
+
+
+def at_exit(stderr: str) -> TurnError | None:
+    found = re.search(r"Configuration is invalid at (.+)|Config file at (.+) is not valid", stderr)
+    return bad_config(found[1] or found[2]) if found else None
 
 
 def cut_short() -> TurnError:

@@ -4,11 +4,11 @@
 
 import { readFileSync, realpathSync, unlinkSync } from "node:fs"
 import { sep } from "node:path"
-import { createInterface } from "node:readline"
 
 const SETTINGS = new URL("settings.json", import.meta.url)
 const settings = JSON.parse(readFileSync(SETTINGS, "utf8"))
-const HALTED = "The call has not run: it waits for a decision."
+const STAND_IN = "turnkit-stand-in"
+const HALTED = "This call did not run, because the turn was paused or stopped."
 
 for (const [name, value] of Object.entries(settings.restore)) {
   if (value === null) delete process.env[name]
@@ -25,6 +25,8 @@ let mayCall = false
 const parts = new Map()
 /** What wakes each call that the host is deciding, by part id. */
 const held = new Map()
+/** The calls that the stand-in model makes when it is next asked. */
+let parked = []
 
 function send(frame) {
   // A lone surrogate is written as an escape, which no UTF-8 string can hold.
@@ -52,25 +54,36 @@ async function relay(server, directory, { id, method, path, body }) {
   }
 }
 
-function listen(server, directory) {
-  createInterface({ input: process.stdin }).on("line", (line) => {
-    const order = JSON.parse(line)
-    switch (order.type) {
-      case "request":
-        return relay(server, directory, order)
-      case "verdict":
-        return held.get(order.id)?.(order)
-      case "begin":
-        conversation = order.session
-        mayAsk = mayCall = true
-        return
-      case "finish":
-        mayAsk = false
-        return
-      case "halt":
-        mayAsk = mayCall = false
-        for (const wake of held.values()) wake({ error: HALTED })
-    }
+function obey(order, server, directory) {
+  switch (order.type) {
+    case "request":
+      return relay(server, directory, order)
+    case "verdict":
+      return held.get(order.id)?.(order)
+    case "begin":
+      conversation = order.session
+      mayAsk = mayCall = true
+      return
+    case "replay":
+      parked = order.calls
+      return
+    case "finish":
+      mayAsk = false
+      return
+    case "halt":
+      mayAsk = mayCall = false
+      for (const wake of held.values()) wake({ error: HALTED })
+  }
+}
+
+/** Not `readline`, which would also split at U+2028. */
+function onLine(handle) {
+  let partial = ""
+  process.stdin.setEncoding("utf8").on("data", (chunk) => {
+    const lines = chunk.split("\n")
+    lines[0] = partial + lines[0]
+    partial = lines.pop()
+    lines.forEach(handle)
   })
 }
 
@@ -107,7 +120,7 @@ function forward({ event: { type, properties } }) {
 
 /** Stands in for a model, and makes the parked calls again. */
 async function replay() {
-  const tool_calls = settings.replay.map(({ id, name, input }, index) => {
+  const tool_calls = parked.splice(0).map(({ id, name, input }, index) => {
     return { index, id, type: "function", function: { name, arguments: JSON.stringify(input) } }
   })
   const choice = { index: 0, delta: { tool_calls }, finish_reason: "tool_calls" }
@@ -120,12 +133,12 @@ function configure(config) {
   config.mcp = { ...config.mcp, ...settings.mcp }
   config.instructions = [...settings.instruction_files, ...(config.instructions ?? [])]
   config.permission = { question: "allow", ...config.permission } // Subagents may ask too.
-  if (settings.replay.length) {
+  if (settings.replays) {
     const options = { baseURL: "replay:", fetch: replay }
     const models = { edits: {}, "gpt-patches": {} }
-    const turnkit = { npm: "@ai-sdk/openai-compatible", options, models }
-    config.provider = { ...config.provider, turnkit }
-    config.enabled_providers?.push("turnkit")
+    const provider = { npm: "@ai-sdk/openai-compatible", options, models }
+    config.provider = { ...config.provider, [STAND_IN]: provider }
+    config.enabled_providers?.push(STAND_IN)
   }
 }
 
@@ -133,10 +146,9 @@ export default async function turnkit({ serverUrl, directory }) {
   // OpenCode would carry on in a second folder with no gate if this threw.
   if (attached) process.exit(1)
   attached = true
-  const inside = (path) => realpathSync(path).startsWith(realpathSync(directory) + sep)
+  const isProse = (path) => path.startsWith(realpathSync(directory) + sep) && /\.md$/i.test(path)
   const execute = async (_, call) => partOf(call).result
   const tools = Object.entries(settings.tools)
-  let replayed = false
 
   return {
     event: forward,
@@ -147,10 +159,11 @@ export default async function turnkit({ serverUrl, directory }) {
 
     async config(config) {
       configure(config)
-      listen(serverUrl, directory)
+      onLine((line) => obey(JSON.parse(line), serverUrl, directory))
       unlinkSync(SETTINGS) // It holds secrets. Its absence tells the host that the hooks are in.
     },
 
+    // A second set-up would go on with these hooks gone.
     async dispose() {
       process.exit(1)
     },
@@ -159,10 +172,10 @@ export default async function turnkit({ serverUrl, directory }) {
       definition.jsonSchema = settings.tools[toolID]?.schema ?? definition.jsonSchema
     },
 
+    // The last hook before a model request, and so the place to stop one.
     async "chat.params"({ model }) {
-      const again = model.providerID === "turnkit" && replayed
-      if (!mayAsk || again) throw new DOMException("Aborted", "AbortError")
-      replayed ||= model.providerID === "turnkit"
+      const spent = model.providerID === STAND_IN && !parked.length
+      if (!mayAsk || spent) throw new DOMException("Aborted", "AbortError")
     },
 
     async "experimental.chat.system.transform"({ sessionID }, { system }) {
@@ -177,7 +190,8 @@ export default async function turnkit({ serverUrl, directory }) {
 
     // A read brings the AGENTS.md of the file's folder along, wherever a link of that name leads.
     async "tool.execute.after"({ tool }, result) {
-      if (tool === "read" && !(result.metadata?.loaded ?? []).every(inside)) {
+      const loaded = tool === "read" ? (result.metadata?.loaded ?? []) : []
+      if (!loaded.every((path) => isProse(realpathSync(path)))) {
         result.output = result.output.split("\n\n<system-reminder>\n")[0]
       }
     },

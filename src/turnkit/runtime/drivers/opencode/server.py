@@ -11,7 +11,6 @@ from urllib.parse import quote
 
 import msgspec
 
-from turnkit.core.calls import Call
 from turnkit.core.errors import Crashed, ProtocolError
 from turnkit.core.value import encode, to_json
 from turnkit.process import Child
@@ -36,7 +35,7 @@ _OUTPUT_RULE = f"Give your final answer by calling the {calls.OUTPUT} tool, not 
 
 
 class Server:
-    def __init__(self, launch: Launch, replay: tuple[Call, ...], scratch: str) -> None:
+    def __init__(self, launch: Launch, scratch: str, *, replays: bool) -> None:
         self._cwd, self._port = launch.cwd, _free_port()
         password = os.urandom(24).hex()
         self._authorization = "Basic " + b64encode(f"opencode:{password}".encode()).decode()
@@ -51,7 +50,8 @@ class Server:
             "OPENCODE_SERVER_PASSWORD": password,
             **_npm_variables(launch),
         }
-        own = _plugin_settings(launch, replay) | {
+        own = _plugin_settings(launch) | {
+            "replays": replays,
             "authorization": self._authorization,
             "restore": {name: launch.env.get(name) for name in passing},
         }
@@ -107,9 +107,8 @@ def _refusal(reply: bytes) -> Exception:
         )
     with suppress(ValueError, LookupError, TypeError):
         error = msgspec.json.decode(body)
-        if error["name"].startswith("Config"):  # Its message quotes the file, keys and all.
-            file = faults.quoted(error["data"]["path"])
-            return ProtocolError(f'opencode cannot read {file}: run "opencode debug config"')
+        if error["name"].startswith("Config"):
+            return faults.bad_config(str(error["data"]["path"]))
     return Crashed(f"opencode could not open its folder: {faults.quoted(head.decode('latin-1'))}")
 
 
@@ -149,7 +148,7 @@ def _npm_variables(launch: Launch) -> dict[str, str]:
     return variables
 
 
-def _plugin_settings(launch: Launch, replay: tuple[Call, ...]) -> dict[str, Any]:
+def _plugin_settings(launch: Launch) -> dict[str, Any]:
     tools = {
         calls.HOSTED + tool.name: {"description": tool.description, "schema": tool.schema}
         for tool in launch.tools
@@ -167,7 +166,6 @@ def _plugin_settings(launch: Launch, replay: tuple[Call, ...]) -> dict[str, Any]
         "instructions": "\n\n".join(filter(None, instructions)),
         "instruction_files": [] if launch.trust_project else project.instruction_files(launch.cwd),
         "mcp": {name: _mcp_config(server) for name, server in launch.mcp_servers.items()},
-        "replay": [{"id": c.id, "name": calls.own_name(c), "input": c.input} for c in replay],
     }
 
 

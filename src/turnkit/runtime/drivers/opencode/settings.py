@@ -4,6 +4,7 @@ import json
 import os
 import re
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from typing import Any
 
 from turnkit.core.errors import UsageError
@@ -84,11 +85,10 @@ def named_variables(env: Mapping[str, str]) -> Iterator[str]:
         for folder in folders(env)
         for name in ("config.json", *CONFIG_NAMES)
     ]
-    try:
-        texts = [read(file) for file in (*files, env.get("OPENCODE_CONFIG", ""))]
-    except ValueError as error:
-        raise UsageError(str(error)) from None
-    text = "\n".join([*texts, env.get("OPENCODE_CONFIG_CONTENT", "")])
+    text = env.get("OPENCODE_CONFIG_CONTENT", "")
+    for file in (*files, env.get("OPENCODE_CONFIG", "")):
+        with suppress(ValueError):
+            text += read(file)
     yield from re.findall(r"\{env:(\w+)\}", text)
     for listed in re.findall(r'"env"\s*:\s*\[([\w\s",]*)\]', text):  # A provider's key variables.
         yield from re.findall(r"\w+", listed)
