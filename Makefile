@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 CLIS := .tools/node_modules/.bin
 
-.PHONY: test lint demo bench clean
+.PHONY: test lint demo bench crashes clean
 
 test: lint .tools/clis
 	scripts/install-postgres
@@ -19,6 +19,10 @@ demo: .venv/base .tools/clis
 
 bench: .venv-bench/peers .tools/clis
 	.venv-bench/bin/python -m benchmarks $(ONLY)
+
+crashes: .venv/dev .tools/clis
+	$(BIN)/python -m tests.crashes --store sqlite
+	$(BIN)/python -m tests.crashes --store postgresql
 
 clean:
 	rm -rf .venv .venv-bench .tools

@@ -1,39 +1,19 @@
-"""Every test runs in an environment built from nothing, with the project's own CLIs."""
+"""Fixtures for every test."""
 
-import os
-import shutil
 import subprocess
-import sys
-import tempfile
-from pathlib import Path
 
 import pytest
 
+from tests.environment import bare_environment
 from turnkit.testing import ScriptedModel
 
 pytest_plugins = ["tests.agents", "tests.postgres"]
 
-ROOT = Path(__file__).parent.parent
-MODULES = ROOT / ".tools/node_modules"
-
 
 @pytest.fixture(scope="session", autouse=True)
-def bare_environment():
-    """No login, key or setting of whoever runs the tests can reach a child."""
-    original = dict(os.environ)
-    with tempfile.TemporaryDirectory(prefix="turnkit-tests-") as folder:
-        tools = Path(folder, "bin")
-        tools.mkdir()
-        for name in ("node", "git"):  # Linked alone, as their folders may hold the user's CLIs.
-            (tools / name).symlink_to(shutil.which(name))
-        ripgrep = MODULES.glob("@openai/*/vendor/*/codex-path")
-        path = [MODULES / ".bin", Path(sys.executable).parent, tools, *ripgrep, "/usr/bin", "/bin"]
-        kept = {name: value for name, value in original.items() if name.startswith("PYTEST_")}
-        os.environ.clear()
-        os.environ.update(kept, HOME=folder, LANG="C.UTF-8", PATH=os.pathsep.join(map(str, path)))
+def _environment():
+    with bare_environment():
         yield
-    os.environ.clear()
-    os.environ.update(original)
 
 
 @pytest.fixture

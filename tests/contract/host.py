@@ -3,17 +3,16 @@
 import asyncio
 import sys
 from pathlib import Path
-from types import SimpleNamespace
 
 import msgspec
 
 import turnkit as tk
-from tests.contract.rig import FULL, Rig
+from tests.contract.rig import FULL, RemoteModel, Rig
 
 
 class Host:
-    def __init__(self, rig, action):
-        self._argv = [rig.provider, rig.model.url, str(rig.repo), rig.store, action]
+    def __init__(self, rig):
+        self._argv = [rig.provider, rig.model.url, str(rig.repo), rig.store]
 
     async def __aenter__(self):
         self._process = await asyncio.create_subprocess_exec(
@@ -36,14 +35,9 @@ class Host:
         await self._process.communicate()
 
 
-async def main(provider, url, repo, store, action):
-    from turnkit.testing.settings import install
-
-    model = SimpleNamespace(base_url=f"{url}/v1", env=lambda name, home: install(name, home, url))
-    async with Rig(provider, model, Path(repo), store) as rig:
-        agent = rig.agent(policy=FULL)
-        turn = agent.run("Go.", tape="t", id="job") if action == "run" else agent.resume("t")
-        print(tk.to_json(await turn))
+async def main(provider, url, repo, store):
+    async with Rig(provider, RemoteModel(url), Path(repo), store) as rig:
+        print(tk.to_json(await rig.agent(policy=FULL).run("Go.", tape="t", id="job")))
 
 
 if __name__ == "__main__":

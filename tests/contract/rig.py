@@ -7,6 +7,7 @@ from pathlib import Path
 
 import turnkit as tk
 from turnkit.plugins import Workspace
+from turnkit.testing.settings import install
 
 CLIS = ["claude", "codex", "opencode"]
 PROVIDERS = [*CLIS, "embedded"]
@@ -21,7 +22,7 @@ class Rig(AsyncExitStack):
         self.provider, self.model, self.repo = provider, model, repo
         self.home = repo.parent / "home"
         self.store = store or f"sqlite:///{repo.parent}/tapes.db"
-        self.env = {}
+        self.env = {"BUN_JSC_useDFGJIT": "0"}  # Its compiler only slows a short-lived OpenCode.
         for each in PROVIDERS:
             self.env |= model.env(each, self.home)
         self.events = []
@@ -71,6 +72,16 @@ class Rig(AsyncExitStack):
     def processes(self):
         """The command lines of all that runs with this rig's home."""
         return list(processes_with(f"HOME={self.home}").values())
+
+
+class RemoteModel:
+    """A scripted model that another process serves."""
+
+    def __init__(self, url):
+        self.url, self.base_url = url, f"{url}/v1"
+
+    def env(self, provider, home):
+        return install(provider, home, self.url)
 
 
 class Handler:

@@ -157,7 +157,7 @@ async def test_cancelling_a_waiting_turn_voids_its_call(rig):
 async def test_after_a_kill_no_call_runs_again_unasked(rig):
     finished, cut = Shell("echo one >> log"), Shell("echo two >> log; sleep 900")
     rig.model.play(finished, cut)
-    async with Host(rig, "run") as host:
+    async with Host(rig) as host:
         await until(lambda: len(rig.lines("log")) == 2)
         host.kill()
     await until(lambda: not rig.processes())
@@ -183,7 +183,7 @@ async def test_a_turn_in_another_process_is_followed_steered_and_cancelled(rig):
 
     rig.model.play(otherwise=reply)
     agent = rig.agent()
-    async with Host(rig, "run"):
+    async with Host(rig):
         await until(lambda: (rig.repo / "up").exists())
         turn = await agent.attach("job")
         await turn.steer("Mind the marmot.")

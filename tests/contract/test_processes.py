@@ -13,7 +13,8 @@ from turnkit.process import stop_kept
 from turnkit.testing import Hang, Say, Shell
 
 SPRAWL = "setsid sleep 901 & (sleep 902 &); (setsid sleep 903 &); touch up; sleep 904"
-SERVER = "nohup setsid sleep 905 > /dev/null 2>&1 &"
+# Codex kills a command's group as its shell exits, so the shell waits until the child has left.
+SERVER = "setsid sh -c 'touch left; exec sleep 905' &> /dev/null & until [ -e left ]; do :; done"
 
 
 @pytest.mark.parametrize("ending", ["cancel", "sink", "close"])
@@ -67,7 +68,7 @@ async def test_the_timeout_acts_while_the_sink_blocks(rig):
 
 async def test_a_killed_host_takes_the_tree_with_it(rig):
     rig.model.play(Shell(SPRAWL))
-    async with Host(rig, "run") as host:
+    async with Host(rig) as host:
         await until(lambda: (rig.repo / "up").exists())
         host.kill()
     await until(lambda: not rig.processes(), timeout=10)
@@ -75,7 +76,7 @@ async def test_a_killed_host_takes_the_tree_with_it(rig):
 
 async def test_a_natural_ending_keeps_what_was_detached_past_the_host(rig):
     rig.model.play(Shell(SERVER), "Serving.")
-    async with Host(rig, "run") as host:
+    async with Host(rig) as host:
         [kept] = (await host.result()).processes
     try:
         assert rig.processes() == ["sleep 905 "]

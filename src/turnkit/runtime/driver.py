@@ -17,7 +17,9 @@ from turnkit.core.interactions import Answer, Question
 from turnkit.core.messages import Message, ToolSpec
 from turnkit.core.schema import Shape
 from turnkit.process import Child
-from turnkit.tape.records import Finished, Handle, Spent
+from turnkit.tape.records import Finished as Finished
+from turnkit.tape.records import Handle as Handle
+from turnkit.tape.records import Spent as Spent
 from turnkit.turn.context import Describe
 from turnkit.turn.gate import Verdict
 from turnkit.turn.mcp import McpServer
@@ -38,6 +40,8 @@ class Provider:
     """The names of its own environment variables. One that ends in `*` is a prefix."""
     withheld: tuple[str, ...] = ()
     """Those among them that are not inherited, such as the marks of running inside the CLI."""
+    exit_timeout: float = 2.0
+    """Seconds that it gets to save its conversation and exit, before it is killed."""
     capabilities: Capabilities = field(default_factory=Capabilities)
 
 

@@ -16,7 +16,7 @@ from turnkit.tape.records import Handle
 START_TIMEOUT = 120.0
 """Seconds for a CLI to start and open its conversation."""
 EXIT_TIMEOUT = 2.0
-"""Seconds for a CLI to save its conversation and exit, before it is killed."""
+"""Seconds for a CLI to exit, once its output has ended."""
 STDERR_SHOWN = 2_000
 """The characters of stderr in the message of a crash."""
 
@@ -101,7 +101,7 @@ class Session:
     async def finish(self, *, keep: bool) -> tuple[KeptProcess, ...]:
         """Let the CLI save its state and exit. With `keep`, what its tools detached lives on."""
         try:
-            return await self.child.finish(keep=keep, grace=EXIT_TIMEOUT)
+            return await self.child.finish(keep=keep, grace=self.driver.provider.exit_timeout)
         finally:
             await self.kill()
 

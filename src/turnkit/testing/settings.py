@@ -98,7 +98,10 @@ def _opencode(home: Path, url: str) -> dict[str, str]:
             "#!/bin/sh\necho 'ripgrep is not installed: put rg on the PATH' >&2\nexit 127\n",
         )
         ripgrep.chmod(0o755)
+    # Digesting the built-in catalogue of models is half of a cold start.
+    (catalogue := folder / "no-models.json").write_text("{}")
     return {
+        "OPENCODE_MODELS_PATH": str(catalogue),
         "OPENCODE_DISABLE_AUTOUPDATE": "1",
         "OPENCODE_DISABLE_LSP_DOWNLOAD": "1",
         "OPENCODE_DISABLE_MODELS_FETCH": "1",

@@ -1,0 +1,100 @@
+"""The docs run, link to what exists, and agree with the code."""
+
+import ast
+import inspect
+import re
+import subprocess
+import sys
+
+import pytest
+
+import turnkit as tk
+from tests.contract.rig import PROVIDERS
+from tests.environment import ROOT
+from turnkit.runtime import providers
+from turnkit.testing import Output, Use
+
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+EXAMPLE = re.compile(r"^```python\n(.*?)^```", re.DOTALL | re.MULTILINE)
+
+
+def sample(schema):
+    """A value that fits a JSON schema."""
+    if "enum" in schema:
+        return schema["enum"][0]
+    if "anyOf" in schema:
+        return sample(schema["anyOf"][0])
+    if schema["type"] == "object":
+        return {name: sample(field) for name, field in schema.get("properties", {}).items()}
+    return {"string": "text", "boolean": True, "array": []}.get(schema["type"], 1)
+
+
+def reply(request):
+    functions = [tool.get("function", {}) for tool in request.body.get("tools", ())]
+    schemas = [each["parameters"] for each in functions if each.get("name") == "final_output"]
+    if wanted := request.body.get("response_format"):
+        schemas.append(wanted["json_schema"]["schema"])
+    return Output(sample(schemas[0])) if schemas else "Done."
+
+
+@pytest.fixture
+def scripted_user(model, repo, monkeypatch):
+    """A user whose every agent is set up for the scripted model, in a repository."""
+    for provider in PROVIDERS:
+        for name, value in model.env(provider, repo.parent / "home").items():
+            monkeypatch.setenv(name, value)
+    monkeypatch.setattr(providers, "_drivers", dict(providers._drivers))
+    monkeypatch.chdir(repo)
+
+
+@pytest.mark.usefixtures("scripted_user")
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if EXAMPLE.search(page.read_text())], ids=lambda p: p.name
+)
+async def test_every_example_runs(page, model):
+    model.play(otherwise=reply)
+    namespace = {"__name__": "__main__"}
+    for example in EXAMPLE.findall(page.read_text()):
+        code = compile(example, str(page), "exec", flags=ast.PyCF_ALLOW_TOP_LEVEL_AWAIT)
+        if inspect.iscoroutine(running := eval(code, namespace)):
+            await running
+
+
+@pytest.mark.usefixtures("scripted_user")
+@pytest.mark.parametrize(("typed", "paid"), [("y\n", 12000), ("n\n", 0)])
+def test_the_tool_agent_example_asks_before_a_large_refund(model, typed, paid):
+    model.play(Use("order_total", order="A1"), Use("refund", order="A1", cents=12000), "Done.")
+    example = [sys.executable, ROOT / "examples/tool_agent.py"]
+    assert f"Paid out: {paid} cents" in subprocess.check_output(example, input=typed, text=True)
+    assert model.requests[1].results == ["12000"]
+
+
+def test_every_link_has_its_target():
+    for page in PAGES:
+        for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+            path = page.parent / target if target else page
+            assert path.exists(), f"{page.name} links to {target}"
+            if anchor:
+                titles = re.findall(r"^#+ (.*)", path.read_text(), re.MULTILINE)
+                slugs = [re.sub(r"[^\w -]", "", t).lower().replace(" ", "-") for t in titles]
+                assert anchor in slugs, f"{page.name} links to {target}#{anchor}"
+
+
+def test_the_readme_lists_every_page():
+    readme = PAGES[0].read_text()
+    assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in readme] == []
+
+
+def test_the_capability_table_is_current_and_explains_each_gap():
+    script = [sys.executable, ROOT / "scripts/capability_table.py"]
+    table = subprocess.check_output(script, text=True)
+    assert table == (ROOT / "docs/capabilities.md").read_text()
+    assert "| no |" not in table
+
+
+def test_the_public_names_are_those_that_type_checkers_see():
+    stub = (ROOT / "src/turnkit/__init__.pyi").read_text()
+    declared = {name: home for home, name in re.findall(r"from (\S+) import (\w+) as", stub)}
+    assert sorted(declared) == tk.__all__
+    for name, home in declared.items():
+        assert getattr(tk, name) is getattr(sys.modules[home], name)
