@@ -57,8 +57,7 @@ def _diff(change: Change) -> str:
             return unified_diff(path, "", change.diff)
         case "delete":
             return unified_diff(path, change.diff, "")
-    hunks = change.diff.removesuffix(f"\n\nMoved to: {target}")
-    return f"--- {path}\n+++ {target or path}\n{hunks}"
+    return f"--- {path}\n+++ {target or path}\n{change.hunks}"
 
 
 def mcp_call(item: Item, parent: str | None) -> Call:

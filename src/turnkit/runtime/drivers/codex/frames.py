@@ -56,6 +56,10 @@ class Change(_Part):
     diff: str
     """Hunks for an update, and else the whole text of the file."""
 
+    @property
+    def hunks(self) -> str:
+        return self.diff.removesuffix(f"\n\nMoved to: {self.kind.move_path}")
+
 
 class Content(_Part):
     text: str | None = None
@@ -63,6 +67,11 @@ class Content(_Part):
 
 class McpResult(_Part):
     content: tuple[Content, ...] = ()
+
+
+class AsyncQuestion(_Part):
+    title: str
+    options: tuple[str, ...] | None = None
 
 
 class Item(_Part):
@@ -73,6 +82,7 @@ class Item(_Part):
     status: str | None = None
     text: str = ""
     summary: tuple[str, ...] = ()
+    questions: tuple[AsyncQuestion, ...] | None = None
     source: str = ""
     aggregated_output: str | None = None
     exit_code: int | None = None
@@ -83,6 +93,7 @@ class Item(_Part):
     result: McpResult | str | None = None
     error: RpcError | None = None
     prompt: str | None = None
+    model: str | None = None
     receiver_thread_ids: tuple[str, ...] = ()
     kind: str = ""
     agent_thread_id: str | None = None
@@ -161,6 +172,23 @@ class Settings(msgspec.Struct):
 
 class Configured(_Part):
     config: Settings
+
+
+class Hook(_Part):
+    key: str
+    event_name: str
+    source: str
+    source_path: str
+    current_hash: str
+    is_managed: bool = False
+
+
+class FolderHooks(_Part):
+    hooks: list[Hook]
+
+
+class Hooks(_Part):
+    data: tuple[FolderHooks]
 
 
 class Named(_Part):

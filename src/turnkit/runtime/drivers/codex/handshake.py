@@ -9,7 +9,7 @@ from turnkit.core.value import encode
 from turnkit.runtime.driver import Action, Actions, Conversation, Launch, Lost, Ready
 from turnkit.runtime.drivers.codex import launch as plan
 from turnkit.runtime.drivers.codex.faults import BUSY_THREAD, NO_THREAD
-from turnkit.runtime.drivers.codex.frames import Configured, Opened
+from turnkit.runtime.drivers.codex.frames import Configured, Hook, Hooks, Opened
 from turnkit.runtime.drivers.codex.rpc import Requests, notification
 from turnkit.tape.records import Handle
 
@@ -23,11 +23,14 @@ class Handshake:
         self,
         launch: Launch,
         conversation: Conversation,
+        folder: str,
         requests: Requests,
         adopt: Callable[[Opened], None],
     ) -> None:
         self._launch, self._requests, self._adopt = launch, requests, adopt
         self._handle, self._fork = conversation.handle, conversation.fork
+        self._folder = folder
+        self._hooks: list[Hook] = []
         self._tools = [_checksum(tool) for tool in launch.tools]
         self._instructions = ""
         self._params: dict[str, Any] = {}
@@ -40,11 +43,23 @@ class Handshake:
 
     def _initialized(self, _: object) -> Actions:
         yield notification("initialized")
-        yield self._requests.call("config/read", {}, Configured, self._configured)
+        yield self._requests.call("hooks/list", {"cwds": [self._folder]}, Hooks, self._listed)
+
+    def _listed(self, hooks: Hooks) -> Actions:
+        self._hooks = hooks.data[0].hooks
+        yield self._requests.call(
+            "config/read", {"cwd": self._folder}, Configured, self._configured
+        )
 
     def _configured(self, configured: Configured) -> Actions:
         self._instructions = plan.instructions(self._launch, configured.config)
-        self._params = plan.thread_params(self._launch, configured.config, self._instructions)
+        self._params = {
+            **plan.GATED,
+            "cwd": self._folder,
+            "model": self._launch.model,
+            "developerInstructions": self._instructions or None,
+            "config": plan.thread_config(self._launch, configured.config, self._hooks),
+        }
         if self._handle is None:
             return self._open("thread/start", dynamicTools=plan.dynamic_tools(self._launch))
         self._params |= {"threadId": self._handle.id, "excludeTurns": True}
@@ -62,7 +77,7 @@ class Handshake:
 
     def _opened(self, opened: Opened) -> Actions:
         settings = [opened.approval_policy, opened.approvals_reviewer, opened.sandbox.get("type")]
-        if settings != [*plan.GATED.values(), "dangerFullAccess"]:
+        if settings != ["untrusted", "user", "dangerFullAccess"]:
             raise ProtocolError(f"codex is held to {settings}, where the gate would miss calls")
         self._adopt(opened)
         state = {"tools": self._tools, "instructions": _checksum(self._instructions)}
@@ -71,7 +86,12 @@ class Handshake:
             if state["instructions"] != self._handle.state.get("instructions"):
                 text = _NEW_INSTRUCTIONS.format(self._instructions or "(none)")
                 yield self._requests.note(opened.thread.id, text)
-        yield Ready(Handle("codex", opened.thread.id, state))
+        ready = Ready(Handle("codex", opened.thread.id, state))
+        if self._folder == self._launch.cwd:
+            yield ready
+        else:
+            move = {"threadId": opened.thread.id, "cwd": self._launch.cwd}
+            yield self._requests.call("thread/settings/update", move, object, lambda _: (ready,))
 
 
 def _checksum(value: object) -> int:

@@ -1,12 +1,15 @@
 """How Codex is started, so that every call asks and none runs twice."""
 
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from turnkit.core.capabilities import Capabilities
+from turnkit.core.errors import ProtocolError
+from turnkit.core.value import to_json
 from turnkit.runtime.driver import Launch, Provider
-from turnkit.runtime.drivers.codex.frames import Settings
-from turnkit.runtime.drivers.codex.home import project_doc
+from turnkit.runtime.drivers.codex.frames import Hook, Settings
+from turnkit.runtime.drivers.codex.home import project_doc, project_folders
 from turnkit.turn.mcp import McpServer
 
 PROVIDER = Provider(
@@ -29,6 +32,7 @@ PROVIDER = Provider(
             "changed_arguments": "Codex takes only yes or no for a call, so a rewrite denies it.",
             "cost": "Codex reports tokens alone; the cost is estimated from the model's price.",
             "files": "Codex takes text and images, but no other files.",
+            "questions": "Newer models go on working while their question waits for its answer.",
             "subagents": "A subagent starts unasked, and is stopped if the gate denies it.",
             "python_tools": "A conversation's tools are fixed, so new ones begin from a briefing.",
         },
@@ -40,7 +44,7 @@ _FEATURES_OFF = (
     "unified_exec_tty view_image image_generation standalone_web_search browser_use computer_use "
     "apps plugins tool_suggest skill_mcp_dependency_install "
     # They answer or skip an approval in the gate's place.
-    "hooks request_permissions_tool exec_permission_approvals "
+    "request_permissions_tool exec_permission_approvals shell_zsh_fork "
     # They begin turns of their own.
     "goals memories wake_on_agent_messages "
     # With no network, a turn would last until its timeout.
@@ -51,11 +55,19 @@ _OVERRIDES = (
     'web_search="disabled"',
     "features.default_mode_request_user_input=true",
     "tools.update_plan.enabled=true",
+    # This tool never asks and has no switch, but a hook can refuse it.
+    "features.hooks=true",
+    'hooks.PreToolUse=[{matcher="^read_mcp_resource$",hooks=[{type="command",'
+    'command="echo It cannot be approved here >&2; exit 2"}]}]',
 )
 """They go in argv, because those given with a thread are lost when it is resumed."""
 
-GATED = {"approvalPolicy": "untrusted", "approvalsReviewer": "user"}
-"""Every command and patch asks, and it asks this client."""
+GATED = {
+    "approvalPolicy": "untrusted",
+    "approvalsReviewer": "user",
+    "sandbox": "danger-full-access",
+}
+"""Every command and patch asks this client. In a sandbox, one that failed would run again."""
 
 INITIALIZE = {
     "clientInfo": {"name": "turnkit", "version": "1"},
@@ -73,8 +85,16 @@ INITIALIZE = {
 }
 
 
-def argv(launch: Launch) -> list[str]:
-    return [launch.executable, "app-server", *(f"--config={each}" for each in _OVERRIDES)]
+def argv(launch: Launch, opening: list[Path]) -> list[str]:
+    """Each folder gets a verdict, or Codex would write its trust into the user's config.toml."""
+    level = "trusted" if launch.trust_project else "untrusted"
+    levels = dict.fromkeys(opening, "trusted")
+    levels |= dict.fromkeys([Path(launch.cwd), *project_folders(launch.cwd)], level)
+    projects = ",".join(f'{to_json(str(p))}={{trust_level="{v}"}}' for p, v in levels.items())
+    overrides = [*_OVERRIDES, f"projects={{{projects}}}"]
+    if not launch.trust_project:  # Its own reading of AGENTS.md follows a symlink anywhere.
+        overrides.append("project_doc_max_bytes=0")
+    return [launch.executable, "app-server", *(f"--config={each}" for each in overrides)]
 
 
 def instructions(launch: Launch, settings: Settings) -> str:
@@ -82,8 +102,6 @@ def instructions(launch: Launch, settings: Settings) -> str:
     if not launch.trust_project:
         parts.append(project_doc(launch.cwd))
     if launch.output and launch.output.strict_schema is None:
-        from turnkit.core.value import to_json
-
         parts.append(f"Your final answer is only JSON that fits {to_json(launch.output.schema)}")
     return "\n\n".join(filter(None, parts))
 
@@ -95,33 +113,34 @@ def dynamic_tools(launch: Launch) -> list[dict[str, Any]]:
     ]
 
 
-def thread_params(launch: Launch, settings: Settings, told: str) -> dict[str, Any]:
-    """For starting, resuming and forking alike."""
-    # Codex writes trust into the user's config.toml for a folder that has no verdict.
-    trust = {"trust_level": "trusted" if launch.trust_project else "untrusted"}
-    here = Path(launch.cwd)
-    folders = {here, *here.parents, here.resolve(), *here.resolve().parents}
-    servers = {name: _asking(own) for name, own in (settings.mcp_servers or {}).items()}
-    servers |= {name: _server(given) for name, given in launch.mcp_servers.items()}
-    return {
-        **GATED,
-        # Inside Codex's sandbox, an accepted command that fails is run again outside it.
-        "sandbox": "danger-full-access",
-        "cwd": launch.cwd,
-        "model": launch.model,
-        "developerInstructions": told or None,
-        "config": {"projects": dict.fromkeys(map(str, folders), trust), "mcp_servers": servers},
-    }
+def thread_config(launch: Launch, settings: Settings, hooks: list[Hook]) -> dict[str, Any]:
+    own = settings.mcp_servers or {}
+    servers = {name: _asking(server, launch.cwd) for name, server in own.items()}
+    for name, given in launch.mcp_servers.items():
+        server = _server(given)
+        servers[name] = _asking(own.get(name, {}) | server, launch.cwd) | server
+    return {"mcp_servers": servers, "hooks.state": dict(_hook_states(hooks))}
 
 
-def _asking(server: dict[str, Any]) -> dict[str, Any]:
+def _hook_states(hooks: list[Hook]) -> Iterator[tuple[str, dict[str, object]]]:
+    for hook in hooks:
+        if hook.source == "sessionFlags":
+            yield hook.key, {"enabled": True, "trusted_hash": hook.current_hash}
+        elif hook.event_name == "permissionRequest":
+            if hook.is_managed:
+                raise ProtocolError(f"a hook in {hook.source_path} would answer for the gate")
+            yield hook.key, {"enabled": False}
+
+
+def _asking(server: dict[str, Any], cwd: str) -> dict[str, Any]:
     tools = {name: {"approval_mode": "prompt"} for name in server.get("tools") or ()}
-    return {"default_tools_approval_mode": "prompt", "tools": tools}
+    folder = {"cwd": server.get("cwd") or cwd} if server.get("command") else {}
+    return {"default_tools_approval_mode": "prompt", "tools": tools, **folder}
 
 
 def _server(server: McpServer) -> dict[str, Any]:
     # Codex would otherwise begin the turn without the tools of a server that is slow to start.
-    common = {**_asking({}), "required": True}
+    common = {"required": True}
     if server.url:
         return {**common, "url": server.url, "http_headers": server.headers}
     return {**common, "command": server.command, "args": server.args, "env": server.env}

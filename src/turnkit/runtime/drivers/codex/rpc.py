@@ -73,6 +73,9 @@ class Requests:
         """Go on in the order of the frames, from a reply that the runtime runs beside them."""
         return self.call("thread/loaded/list", {}, object, lambda _: then())
 
+    def interrupt(self, thread: str, turn: str) -> bytes:
+        return self.tell("turn/interrupt", {"threadId": thread, "turnId": turn})
+
     def note(self, thread: str, text: str) -> bytes:
         """Put a remark before the model, without beginning a turn."""
         content = [{"type": "input_text", "text": text}]

@@ -12,6 +12,7 @@ from turnkit.core.events import Notice, PlanStep, PlanUpdated, ReasoningDelta, R
 from turnkit.core.interactions import Answer, Defer, Deny, Question
 from turnkit.core.messages import Message
 from turnkit.core.results import Usage
+from turnkit.core.value import to_json
 from turnkit.runtime.driver import Action, Actions, Ask, Gate, Invoke, Launch, Withdrawn
 from turnkit.runtime.drivers.codex import calls, rpc
 from turnkit.runtime.drivers.codex.faults import failure
@@ -27,11 +28,12 @@ _STEP_STATUS: dict[str, Literal["in_progress", "completed"]] = {
     "completed": "completed",
 }
 _GATED_ITEMS = ("commandExecution", "fileChange", "mcpToolCall")
-_RESOURCE_TOOLS = ("list_mcp_resources", "list_mcp_resource_templates", "read_mcp_resource")
+_LISTINGS = ("list_mcp_resources", "list_mcp_resource_templates")
+"""Like a search for tools, these show only what the servers offer."""
 
 
-def denial(call: Call, reason: str) -> str:
-    return f"Your call of {call.name} ({call.id}) was denied. The reason given: {reason!r}"
+def _ran_unasked(item: Item) -> ProtocolError:
+    return ProtocolError(f"codex ran a {item.type} without asking the gate, so it was stopped")
 
 
 class Thread:
@@ -56,6 +58,14 @@ class Thread:
         self._asked: dict[RequestId, str] = {}
         """The call id of each request that Codex waits on."""
 
+    def child(self, id: str, model: str | None) -> "Thread":
+        return Thread(id, self._launch, self._requests, model or self.model)
+
+    def explain(self, call: Call, denial: Deny) -> bytes:
+        """Codex's own refusal has no place for a reason."""
+        text = f"Your call of {call.name} was denied. The reason given: {to_json(denial.reason)}"
+        return self._requests.note(self.id, text)
+
     def notified(self, method: str, params: Params) -> Iterator[Action]:
         match method, params:
             case "item/reasoning/summaryTextDelta" | "item/reasoning/textDelta", _:
@@ -63,6 +73,8 @@ class Thread:
             case "item/started", Params(item=Item() as item) if item.type in _GATED_ITEMS:
                 if item.id not in self.running:
                     self._unasked[item.id] = item
+                    if item.source == "unifiedExecStartup":
+                        raise _ran_unasked(item)
             case "item/completed", Params(item=Item() as item):
                 yield from self._completed(item)
             case "serverRequest/resolved", Params(request_id=id) if id in self._asked:
@@ -101,7 +113,9 @@ class Thread:
     def rest(self) -> Iterator[Action]:
         """Close what the thread leaves open, now that its answer is over."""
         yield from map(Withdrawn, self._asked.values())
-        yield from (Finished(id, "interrupted", _OUTLIVED) for id in self.running.values())
+        if self.running:  # A command can go on after its tool call has returned.
+            yield self._requests.tell("thread/backgroundTerminals/clean", {"threadId": self.id})
+            yield from (Finished(id, "interrupted", _OUTLIVED) for id in self.running.values())
         for table in (self._asked, self.running, self._unasked, self._reasoning):
             table.clear()
         self.streamed = self._attempts = 0
@@ -118,10 +132,8 @@ class Thread:
             yield Message("assistant", item.text, reasoning=reasoning, parent=self.parent)
         elif item.type == "contextCompaction":
             yield Notice("compaction", "codex has summarised the conversation.", self.parent)
-        elif item.tool in _RESOURCE_TOOLS:
-            yield Notice("ungated", f"codex called {item.tool}, which never asks.", self.parent)
-        elif unasked and (item.status == "completed" or item.exit_code is not None):
-            raise ProtocolError(f"codex ran a {item.type} without asking, so it was stopped")
+        elif unasked and item.status == "completed" and item.tool not in _LISTINGS:
+            raise _ran_unasked(item)
 
     def _spent(self, usage: TokenUsage, *, live: bool) -> Iterator[Spent]:
         """The total spans the thread's whole life, and is often sent again unchanged."""
@@ -157,9 +169,8 @@ class Thread:
             if isinstance(verdict, Defer):  # Left open, since any reply sets the model going.
                 self._asked.pop(id, None)
                 return ()
-            if isinstance(verdict, Deny):  # A refusal has no place for a reason.
-                note = self._requests.note(self.id, denial(call, verdict.reason))
-                return note, *self._reply(id, **{field: "decline"})
+            if isinstance(verdict, Deny):
+                return self.explain(call, verdict), *self._reply(id, **{field: "decline"})
             self.running[item_id] = call.id
             return self._reply(id, **{field: "accept"})
 
