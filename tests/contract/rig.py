@@ -7,6 +7,7 @@ from pathlib import Path
 
 import turnkit as tk
 from turnkit.plugins import Workspace
+from turnkit.plugins.planner import Planner
 from turnkit.testing.settings import install
 
 CLIS = ["claude", "codex", "opencode"]
@@ -38,7 +39,7 @@ class Rig(AsyncExitStack):
         options.setdefault("cwd", self.repo)
         if provider != "embedded":
             return (runtime or self.runtime()).agent(provider, **options)
-        options["hooks"] = [Workspace(), *options.get("hooks", ())]
+        options["hooks"] = [Workspace(), Planner(), *options.get("hooks", ())]
         kit = tk.build(
             options.pop("model", "openai:gpt-5"),
             base_url=self.model.base_url,

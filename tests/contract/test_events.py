@@ -53,19 +53,24 @@ async def test_calls_carry_their_kind_status_paths_and_diff(rig):
     assert (rig.lines("app.py"), rig.lines("new.txt")) == (["ANSWER = 42"], ["fresh"])
 
 
-async def test_plans_subagents_and_raw_frames_are_reported(cli):
+async def test_a_plan_is_reported_in_every_mode(rig):
+    rig.model.play(Plan("Look", "Fix"), "Done.")
+    await rig.agent(policy=tk.Policy("plan")).run("Go.", sink=rig.sink)
+    assert sorted(step.text for step in rig.seen(tk.PlanUpdated)[-1].steps) == ["Fix", "Look"]
+
+
+async def test_subagents_and_raw_frames_are_reported(cli):
     task = Delegate("Count once.", Shell("echo x >> count"), "Counted.")
-    cli.model.play(Plan("Look", "Fix"), task, "Done.")
+    cli.model.play(task, "Done.")
     handler = Handler()
     result = await cli.agent(raw_frames=True).run("Go.", sink=cli.sink, interactions=handler)
 
     assert (result.text, cli.lines("count")) == ("Done.", ["x"])
-    assert sorted(step.text for step in cli.seen(tk.PlanUpdated)[-1].steps) == ["Fix", "Look"]
     [delegate], [shell], [request] = cli.finals("delegate"), cli.finals("shell"), handler.requests
     assert delegate.status == "completed"
     assert shell.parent == request.call.parent == delegate.id
     assert "".join(d.text for d in cli.seen(tk.TextDelta) if d.parent == delegate.id) == "Counted."
-    assert result.usage.total_tokens == 5 * USAGE.total_tokens
+    assert result.usage.total_tokens == 4 * USAGE.total_tokens
     assert any("Done." in frame.line for frame in cli.seen(tk.RawFrame))
 
 

@@ -5,7 +5,7 @@ import asyncio
 import pytest
 
 import turnkit as tk
-from turnkit.testing import USAGE, Hang, Use
+from turnkit.testing import USAGE, Hang, Say, Use
 from turnkit.turn.delegate import MAX_DEPTH
 
 
@@ -40,6 +40,21 @@ async def test_a_budget_covers_what_is_delegated(build, model, budget):
         await build(tools=[helper]).agent.run("Go.", budget=budget)
     assert raised.value.result.usage.total_tokens == len(model.requests) * USAGE.total_tokens
     assert len(model.requests) <= 5
+
+
+async def test_a_delegate_keeps_its_callers_secrets_and_resumes_only_under_it(
+    build, model, sqlite_url
+):
+    model.play(Use("helper", prompt="Go."), [Say("It is hunter2."), Use("ping")])
+    helper = build(tools=[tk.tool(ping, approval=True)], store=sqlite_url).agent
+    lead = build(
+        tools=[helper.as_tool("helper", "Helps.")], hooks=tk.Redact("hunter2"), store=sqlite_url
+    )
+    [request] = (await lead.agent.run("Go.", interactions=tk.Defer())).pending
+    assert await lead.tapes.search("hunter2") == []
+    await lead.tapes.decide(request.id, tk.Allow(), by="ops")
+    with pytest.raises(tk.UsageError, match="delegate's turn"):
+        await helper.resume(request.tape)
 
 
 async def test_delegation_is_bounded_in_depth(build, model):

@@ -31,9 +31,8 @@ BASE_PROMPT = (
 )
 
 CAPABILITIES = Capabilities(
-    plans=False,
     limits={
-        "plans": "It has no to-do tool of its own.",
+        "plans": "With `turnkit.plugins.Planner`.",
         "subagents": "Any agent is one, through `as_tool`.",
         "cost": "Worked out from published prices, under a cost cap.",
         "warm": "It has no process to start.",

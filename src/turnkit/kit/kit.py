@@ -29,6 +29,7 @@ class Kit:
     async def close(self) -> None:
         """Cancel running turns, run `on_close` once, and close what the kit itself opened."""
         on_close, self._on_close = self._on_close, None
+        self.agent.closed = True
         async with self.owned:
             await self.agent.stop_turns()
             await self.agent.close_servers()

@@ -5,7 +5,6 @@ from functools import cache
 from typing import TYPE_CHECKING, Annotated, Any
 
 from msgspec import Meta
-from msgspec.structs import replace
 
 from turnkit.core.calls import Call
 from turnkit.core.errors import InvalidOutput
@@ -15,7 +14,7 @@ from turnkit.tape.view import MAX_SHOWN_RESULT, View
 from turnkit.turn.context import Context
 from turnkit.turn.desk import NO_ANSWER
 from turnkit.turn.output import Expected
-from turnkit.turn.tools import FunctionTool, Tool, ToolError
+from turnkit.turn.tools import BookkeepingTool, Tool, ToolError
 from turnkit.turn.turn import Turn
 
 if TYPE_CHECKING:
@@ -54,14 +53,9 @@ class Toolbox:
         self.specs = tuple(tool.spec for tool in self.tools.values())
 
 
-class _Bookkeeping(FunctionTool):
-    def describe(self, call_id: str, input: dict[str, Any], cwd: str) -> Call:
-        return replace(super().describe(call_id, input, cwd), standing="bookkeeping")
-
-
 @cache
 def _own(function: Any) -> Tool:
-    return _Bookkeeping(function, idempotent=True)
+    return BookkeepingTool(function, idempotent=True)
 
 
 async def ask_user(ctx: Context[Any], question: str, options: Sequence[str] = ()) -> str:

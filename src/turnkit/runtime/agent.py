@@ -58,7 +58,7 @@ class CliAgent(Agent):
         check_names(options, CliOptions.__optional_keys__)
         self._driver = driver_for(provider)
         super().__init__(options.get("name", provider), runtime.tapes, Setup.of(cwd, options))
-        self.provider = provider
+        self.provider, self.closed = provider, runtime.closed
         self.stays_warm = runtime.pool.idle_timeout > 0
         self._runtime, self._pool, self._options = runtime, runtime.pool, options
 
@@ -71,8 +71,7 @@ class CliAgent(Agent):
         return [v for k, v in env.items() if _SECRET_NAME.search(k) and not os.path.isabs(v)]
 
     def check(self, demand: Demand) -> None:
-        if self._runtime.closed:
-            raise UsageError("the runtime is closed")
+        self.check_open()
         able, setup = self._driver.provider.capabilities, self.setup
         for needed, capability in (
             (setup.tools, "python_tools"),
@@ -108,7 +107,7 @@ class CliAgent(Agent):
                 if not await session.unattended(session.driver.open()):
                     ending = await session.obituary()
                     raise ending if isinstance(ending, TurnError) else self._no_conversation()
-            if self._runtime.closed:
+            if self.closed:
                 raise TurnCancelled("the runtime was closed")
         except BaseException:
             try:
@@ -156,7 +155,7 @@ class CliAgent(Agent):
             yield slot
         finally:
             del holders[turn]
-            if slot.session and slot.keep and not self._runtime.closed:
+            if slot.session and slot.keep and not self.closed:
                 self._pool.keep(slot.session)
             else:
                 try:

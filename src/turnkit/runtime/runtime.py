@@ -105,6 +105,8 @@ class Runtime:
     async def close(self) -> None:
         """Safe to call twice, and from any task. Cancelling it does not stop the clean-up."""
         self.closed = True
+        for agent in self._agents:
+            agent.closed = True
         await asyncio.shield(self._close())
 
     async def _close(self) -> None:

@@ -2,7 +2,7 @@
 
 import asyncio
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import msgspec
 from msgspec.structs import replace
@@ -49,6 +49,7 @@ class Admission:
     ) -> None:
         self.tapes = parent.tapes if parent else agent.tapes
         check_turn_options(options, self.tapes.explicit)
+        agent.check_open()
         self._agent, self._options, self._parent = agent, options, parent
         self.expected = None if output is None else Expected(output)
 
@@ -158,7 +159,8 @@ class Admission:
             assert result is not None
             return result
         settings = started.settings
-        options = _restored(settings) | self._options
+        given = {name: value for name, value in self._options.items() if value is not None}
+        options = cast(TurnOptions, _restored(settings) | given)
         attended = not isinstance(options.get("interactions"), Defer | None)
         undecided = ledger.undecided
         if ended and undecided and not (attended or ledger.wish or any(map(expired, undecided))):
@@ -166,6 +168,8 @@ class Admission:
             return replace(ended, output=None, pending=(*undecided, *delegated))
         cwd = settings["cwd"]
         if not ledger.wish:
+            if "parent" in settings and self._parent is None:  # Whose rules would not bind it.
+                raise UsageError(f"this is a delegate's turn: resume tape {settings['parent']!r}")
             if settings.get("output") and not self.expected:
                 raise UsageError(f"this turn has output={settings['output']}: pass it to resume")
             self._check(cwd := folder(options.get("cwd") or cwd), options, ledger.prompt)
@@ -194,6 +198,7 @@ class Admission:
         self._agent.check(Demand(cwd, shape, caps_cost, prompt.attachments if prompt else ()))
 
     async def _ledger(self, writer: Writer) -> Ledger:
+        self._agent.check_open()  # It may have been closed during the wait for the tape.
         known = board_of(self.tapes).ledgers.pop(writer.name, None)
         return await load_ledger(self.tapes, writer, known)
 
@@ -215,7 +220,7 @@ def _digest(prompt: Message) -> str:
     return hashlib.sha256(encode(prompt)).hexdigest()[:32]
 
 
-def _restored(settings: dict[str, Any]) -> TurnOptions:
+def _restored(settings: dict[str, Any]) -> dict[str, Any]:
     plain = msgspec.to_builtins(settings)
     return {
         "interactions": msgspec.convert(plain.get("defer"), Defer | None),

@@ -38,6 +38,7 @@ class Agent(ABC):
         self.setup = setup
         self.turns: dict[Turn, asyncio.Event] = {}
         """Its turns in this process, each with an event that is set when it is off the tape."""
+        self.closed = False
         self._background: set[asyncio.Task[Any]] = set()
 
     def __repr__(self) -> str:
@@ -49,6 +50,10 @@ class Agent(ABC):
 
     def check(self, demand: Demand) -> None:  # noqa: B027
         """Raise `UsageError` for a turn that cannot be honoured, before anything starts."""
+
+    def check_open(self) -> None:
+        if self.closed:
+            raise UsageError(f"{self.name} is closed: its kit or runtime has been closed")
 
     def settings(self) -> dict[str, Any]:
         """What to record, beside the folder and the policy, for making this agent again."""

@@ -11,9 +11,10 @@ from turnkit.core.errors import (
     StoreError,
     TurnCancelled,
     TurnError,
+    TurnkitError,
     TurnTimeout,
 )
-from turnkit.core.events import Event, TextDelta, TurnEnded, TurnStarted
+from turnkit.core.events import TextDelta, ToolCall, TurnEnded, TurnStarted
 from turnkit.core.interactions import ApprovalRequest
 from turnkit.core.messages import Message
 from turnkit.core.results import Failure, Status, TurnResult
@@ -95,13 +96,14 @@ async def _clear_up(turn: Turn, *, natural: bool) -> None:
 
 async def _end(turn: Turn, stop: Stop | None, patience: float) -> TurnResult[Any]:
     status, error = _outcome(turn, stop)
-    events: list[Event] = []
+    cut_off: list[ToolCall] = []
     result = _result(turn, status, error)
     try:
         try:
             if stop != "suspended":
-                events = close_calls(turn, waiting=status == "waiting")
-                result = record_ending(turn, replace(result, text=turn.clean(turn.ledger.text)))
+                cut_off = close_calls(turn, waiting=status == "waiting")
+                result = replace(result, text=turn.clean(turn.ledger.text))
+                record_ending(turn, result)
         finally:
             await release(turn)
     except StoreError as failure:
@@ -111,11 +113,13 @@ async def _end(turn: Turn, stop: Stop | None, patience: float) -> TurnResult[Any
         if turn.outlet.sink:
             with suppress(TimeoutError):
                 async with asyncio.timeout(patience):
-                    for event in (*events, TurnEnded(result)):
+                    for event in (*cut_off, TurnEnded(result)):
                         await turn.emit(event)
     except SinkError as failure:
         error = error or failure
     try:
+        for call in cut_off:
+            await turn.hook(turn.setup.hooks.after_call(turn.context(call.id), call))
         await turn.hook(turn.setup.hooks.after_turn(turn.context(), result))
     except TurnError as failure:
         error = error or failure
@@ -139,6 +143,10 @@ def _outcome(turn: Turn, stop: Stop | None) -> tuple[Status, BaseException | Non
             return "timed_out", stop
         case TurnCancelled() | asyncio.CancelledError() | KeyboardInterrupt():
             return "cancelled", stop
+        case Exception() if not isinstance(stop, TurnkitError):
+            error = TurnError(f"{turn.agent.name} raised {type(stop).__name__}")
+            error.__cause__ = stop
+            return "failed", error
     return "failed", stop
 
 
@@ -149,8 +157,7 @@ def _result(turn: Turn, status: Status, error: BaseException | None) -> TurnResu
     elif status == "cancelled":
         failure = Failure("turn_cancelled", "the turn was cancelled", False, turn.delivered)
     elif error is not None:
-        message = f"{turn.agent.name} raised {type(error).__name__}"
-        failure = Failure("turn_error", message, False, turn.delivered)
+        failure = Failure("turn_error", str(error), False, turn.delivered)
     waiting = status == "waiting"
     result: TurnResult[Any] = TurnResult(
         status,
@@ -170,7 +177,7 @@ def _result(turn: Turn, status: Status, error: BaseException | None) -> TurnResu
     return turn.clean(result)
 
 
-def close_calls(turn: Turn, *, waiting: bool = False, lost: bool = False) -> list[Event]:
+def close_calls(turn: Turn, *, waiting: bool = False, lost: bool = False) -> list[ToolCall]:
     """Record what was cut off: the message being streamed, and each call with no result."""
     if partial := turn.outlet.restart():
         turn.record(Message("assistant", partial))
@@ -188,7 +195,7 @@ def close_calls(turn: Turn, *, waiting: bool = False, lost: bool = False) -> lis
     return [event for result in results if (event := turn.record_result(result))]
 
 
-def record_ending(turn: Turn, result: TurnResult[Any]) -> TurnResult[Any]:
+def record_ending(turn: Turn, result: TurnResult[Any]) -> None:
     if result.status == "waiting":
         turn.record(r.Ended(result))
     else:
@@ -196,7 +203,6 @@ def record_ending(turn: Turn, result: TurnResult[Any]) -> TurnResult[Any]:
         for request in turn.ledger.undecided:
             clears += (r.PENDING + request.id, expiry_mark(request))
         turn.record(r.Ended(result), [r.ENDED + turn.id], clears)
-    return result
 
 
 async def abandon(turn: Turn) -> None:

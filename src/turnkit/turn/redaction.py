@@ -21,16 +21,17 @@ _STRUCTURAL = frozenset((*_IDS, "kind", "status", "role", "standing", "action", 
 
 class Redactor:
     def __init__(self, secrets: frozenset[str]) -> None:
+        self.secrets = secrets
         # Tool arguments are JSON text, in which a secret may stand escaped.
         escaped = {msgspec.json.encode(secret).decode()[1:-1] for secret in secrets}
-        self._secrets = sorted(secrets | escaped, key=len, reverse=True)
-        self._encoded = [msgspec.json.encode(secret)[1:-1] for secret in self._secrets]
-        self._whole = re.compile("|".join(map(re.escape, self._secrets)))
-        self.suspect = re.compile("|".join({_opening(s[:4]) for s in self._secrets})).search
+        self._forms = sorted(secrets | escaped, key=len, reverse=True)
+        self._encoded = [msgspec.json.encode(secret)[1:-1] for secret in self._forms]
+        self._whole = re.compile("|".join(map(re.escape, self._forms)))
+        self.suspect = re.compile("|".join({_opening(s[:4]) for s in self._forms})).search
         """Quickly finds whatever may be the start of a secret, also at the very end of a delta."""
 
     def text(self, text: str) -> str:
-        for secret in self._secrets:
+        for secret in self._forms:
             if secret in text:
                 return self._whole.sub(REDACTED, text)
         return text
@@ -67,13 +68,13 @@ class Redactor:
 
     def split(self, text: str) -> tuple[str, str]:
         """What of a stream can be shown now, and the end that a secret may still grow from."""
-        start = max(0, len(text) - len(self._secrets[0]) + 1)
+        start = max(0, len(text) - len(self._forms[0]) + 1)
         inside = [match.span() for match in self._whole.finditer(text)]
         while match := self.suspect(text, start):
             at, start = match.start(), match.start() + 1
             rest = text[at:]
             if not any(begin < at < end for begin, end in inside) and any(
-                secret != rest and secret.startswith(rest) for secret in self._secrets
+                secret != rest and secret.startswith(rest) for secret in self._forms
             ):
                 return self.text(text[:at]), rest
         return self.text(text), ""

@@ -175,6 +175,13 @@ class FunctionTool(Tool):
         return await result if isinstance(result, CoroutineType) else result
 
 
+class BookkeepingTool(FunctionTool):
+    """A function that changes nothing outside the turn, and so runs in every mode."""
+
+    def _standing(self, arguments: dict[str, Any]) -> Standing:
+        return "bookkeeping"
+
+
 def _is_async(function: Callable[..., Any]) -> bool:
     return any(map(inspect.iscoroutinefunction, (function, type(function).__call__)))
 

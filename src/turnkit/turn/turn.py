@@ -27,7 +27,7 @@ from turnkit.turn.ledger import Ledger
 from turnkit.turn.options import INTERACTION_TIMEOUT, TURN_TIMEOUT, TurnOptions
 from turnkit.turn.outlet import Outlet
 from turnkit.turn.output import Expected
-from turnkit.turn.redaction import redactor
+from turnkit.turn.redaction import Redactor, redactor
 from turnkit.turn.tools import Tool, ToolOutput
 
 if TYPE_CHECKING:
@@ -59,7 +59,8 @@ class Turn:
         self.options, self.expected, self.parent = options, expected, parent
         self.timeout = options.get("timeout", TURN_TIMEOUT)
         self.resumed = ledger.turn_id == id
-        self.redactor = redactor(agent.secrets(), agent.keys(cwd))
+        inherited = parent.redactor.secrets if parent and parent.redactor else ()
+        self.redactor: Redactor | None = redactor((*agent.secrets(), *inherited), agent.keys(cwd))
         self.outlet = Outlet(options.get("sink"), self.redactor, self.stop)
         self.emit, self.commit = self.outlet.emit, writer.commit
         patience = options.get("interaction_timeout", INTERACTION_TIMEOUT)
