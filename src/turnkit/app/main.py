@@ -94,6 +94,8 @@ def _explain(error: Exception) -> tuple[str, int]:
             return str(error), 2
         case tk.TurnTimeout():
             return str(error), 124
+        case tk.TurnCancelled():
+            return str(error), 130
         case tk.TurnkitError() | OSError():
             return str(error), 1
     return f"unexpected {type(error).__name__}: set TURNKIT_DEBUG=1 for the traceback", 1

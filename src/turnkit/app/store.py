@@ -128,8 +128,8 @@ async def last_turn(tapes: tk.Tapes, name: str) -> Started | None:
 
 
 async def last_result(tapes: tk.Tapes, name: str) -> tk.TurnResult[Any] | None:
-    """The result of the tape's last turn, if that has ended or waits."""
-    kinds = [KINDS[Started], KINDS[Ended]]
+    """The result of the tape's own last turn, if that has ended or waits."""
+    kinds = [KINDS[Started], KINDS[Ended], KINDS[Forked]]
     for entry in await tapes.read(name, kinds=kinds, limit=1, newest_first=True):
         if isinstance(ended := entry.record(), Ended):
             return ended.result

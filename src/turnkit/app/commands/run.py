@@ -100,6 +100,8 @@ async def command(
         if provider is None:
             provider = await first_ready()
             echo(dim(f"Using {provider}, the first agent that is ready."), err=True)
+        if tape and before and (await tapes.info(tape)).holder:
+            echo(dim("Another turn holds this tape. This one begins when it is free."), err=True)
         spec = AgentSpec(provider, model, base_url, cwd, policy, trust_project)
         try:
             async with open_agent(spec, tapes) as made:

@@ -75,7 +75,10 @@ async def list_(limit: int, as_json: bool, store: str) -> None:
 async def _summary(tapes: tk.Tapes, tape: TapeInfo) -> dict[str, Any]:
     started, result = await last_turn(tapes, tape.name), await last_result(tapes, tape.name)
     prompt = None
+    status: str | None = result.status if result else None
     if started and (first := await tapes.marked(TURN + started.turn_id)):
+        if first.tape == tape.name:
+            status = status or "unfinished"
         kinds = [KINDS[tk.Message]]
         for entry in await tapes.read(tape.name, after=first.entry.id, kinds=kinds, limit=1):
             prompt = describe(entry)[1][:MAX_EXCERPT]
@@ -85,7 +88,7 @@ async def _summary(tapes: tk.Tapes, tape: TapeInfo) -> dict[str, Any]:
         "entries": tape.head,
         "agent": started and started.agent,
         "cwd": started and started.settings.get("cwd"),
-        "status": result.status if result else started and "unfinished",
+        "status": status,
         "prompt": prompt,
     }
 

@@ -40,7 +40,8 @@ def subject(call: tk.Call | tk.ToolCall, cwd: str) -> str:
 def call_line(call: tk.ToolCall, cwd: str, width: int) -> str:
     name = title(call)
     status = "" if call.status in ("running", "completed") else f" ({call.status})"
-    what = one_line(subject(call, cwd), max(width - len(name) - len(status) - 3, 20))
+    what = subject(call, cwd).strip().replace("\n", " ↵ ")
+    what = one_line(what, max(width - len(name) - len(status) - 3, 20))
     return f"{_MARKS[call.status]} {bold(name)} {what}".rstrip() + (status and dim(status))
 
 

@@ -18,7 +18,6 @@ MAX_BLOCK = 8_000
 """Characters after which a block is rendered in parts, so that no redraw costs more."""
 
 _FENCE = re.compile(r"\s*(`{3,}(?=[^`]*$)|~{3,})")
-_TABLE_RULE = re.compile(r"[\s:-]*\|[\s|:-]*-[\s|:-]*")
 _THEME = Theme({"markdown.code": "cyan", "markdown.code_block": "none"})
 
 
@@ -36,14 +35,17 @@ class Blocks:
         return "".join(self._lines) + self._partial
 
     def feed(self, delta: str) -> Iterator[str]:
-        *lines, partial = (self._partial + delta).split("\n")
-        for line in lines:
-            yield from self._add(line + "\n")
-        while len(partial) > MAX_BLOCK:
-            cut = partial.rfind(" ", 0, MAX_BLOCK) + 1 or MAX_BLOCK
-            yield from self._add(partial[:cut] + "\n")
-            partial = partial[cut:]
-        self._partial = partial
+        text, start = self._partial + delta, 0
+        while True:
+            limit = start + MAX_BLOCK
+            end = text.find("\n", start, limit) + 1
+            if not end and len(text) >= limit:
+                end = text.rfind(" ", start, limit) + 1 or limit
+            if not end:
+                break
+            yield from self._add(text[start:end])
+            start = end
+        self._partial = text[start:]
 
     def _add(self, line: str) -> Iterator[str]:
         lines, fence = self._lines, self._fence
@@ -51,7 +53,7 @@ class Blocks:
         if not fence and lines and lines[-1].isspace() and not line[0].isspace():
             yield self._take([])
         elif self._size > MAX_BLOCK and not closes:
-            is_table = len(lines) > 2 and _TABLE_RULE.fullmatch(lines[1])
+            is_table = len(lines) > 2 and {*"|-"} <= set(lines[1]) <= {*"|-: \r\n"}
             opening = [fence.string] if fence else lines[:2] if is_table else []
             yield self._take(opening if sum(map(len, opening)) < MAX_BLOCK // 2 else [])
         self._lines.append(line)

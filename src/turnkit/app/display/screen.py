@@ -80,7 +80,6 @@ class Screen:
             await write(sys.stdout, safe(text).removesuffix("\n") + "\n")
 
     async def print(self, *lines: str) -> None:
-        await self.end_message()
         await self._print(lines)
 
     async def gap(self) -> None:

@@ -58,6 +58,7 @@ class Terminal(Screen):
         self._streamed = True
         for block in self._blocks.feed(delta):
             await self._print_block(block)
+            await asyncio.sleep(0)  # One delta may hold a whole book, and Ctrl-C must act.
         return None
 
     async def discard(self) -> None:
@@ -66,7 +67,7 @@ class Terminal(Screen):
 
     async def end_message(self) -> None:
         await super().end_message()
-        rest, self._blocks, self._streamed = self._blocks.unfinished, Blocks(), False
+        rest, self._blocks = self._blocks.unfinished, Blocks()
         if rest:
             await self._print_block(rest)
         if self._in_message:
@@ -80,6 +81,11 @@ class Terminal(Screen):
         if not self._streamed:
             await self.text(text)
         return await self.end_message()
+
+    async def print(self, *lines: str) -> None:
+        if self._streams:
+            await self.end_message()
+        await self._print(lines)
 
     async def gap(self) -> None:
         await self._print([] if self._spaced else [""])

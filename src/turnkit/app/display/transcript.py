@@ -63,8 +63,9 @@ class Transcript:
         screen, depth = self._screen, self._depths.get(call.parent, 1)
         width = screen.width - 2 * depth
         line = lines.call_line(call, self._cwd, width)
-        if call.status == "running":
+        if call.id not in screen.running and call.parent is None:
             await screen.end_message()
+        if call.status == "running":
             if call.kind == "delegate":  # Its own calls are listed under it.
                 self._depths[call.id] = depth + 1
                 await self._print(call.parent, line)
