@@ -136,6 +136,71 @@ class Ended(Value, frozen=True):
     result: TurnResult[Any]
 
 
+class Part(Value, frozen=True):
+    """A piece of an A2A message or artifact: text, a file's bytes, a file's URL, or else data."""
+
+    _sensitive = ("text", "raw", "url", "data")
+
+    text: str | None = None
+    raw: bytes | None = None
+    url: str | None = None
+    data: Any = None
+    filename: str = ""
+    media_type: str = ""
+
+
+class TaskOpened(Value, frozen=True):
+    """An A2A server has accepted a task. Its turn has the same id, and may begin much later."""
+
+    id: str
+    context_id: str
+    caller: str
+    tape: str
+    """Where its turn runs."""
+    after: str | None = None
+    """The task whose history it continues."""
+
+
+class TaskMessage(Value, frozen=True):
+    """What an A2A caller sent: a task's prompt, or the reply to a request's questions."""
+
+    message_id: str
+    parts: tuple[Part, ...]
+    request_id: str | None = None
+    question: str = ""
+
+
+class TaskArtifact(Value, frozen=True):
+    """What a turn hands over beside its answer: to its A2A caller, or from a remote agent."""
+
+    parts: tuple[Part, ...]
+    name: str = ""
+    direct: bool = False
+
+
+class TaskClosed(Value, frozen=True):
+    """An A2A task has its final state, which it reached at `micros`."""
+
+    id: str
+    context_id: str
+    state: str
+    micros: int
+    reason: str = ""
+
+
+class TaskPush(Value, frozen=True):
+    """Where to post an A2A task's news. Without a URL, it only carries changes of marks."""
+
+    _sensitive = ("url", "token", "credentials")
+
+    task_id: str
+    id: str = ""
+    url: str = ""
+    token: str = ""
+    scheme: str = ""
+    credentials: str = ""
+
+
 Record = (
     Started
     | Message
@@ -151,6 +216,11 @@ Record = (
     | Anchor
     | Forked
     | Ended
+    | TaskOpened
+    | TaskMessage
+    | TaskArtifact
+    | TaskClosed
+    | TaskPush
 )
 
 KINDS: dict[type[Record], str] = {
@@ -168,6 +238,11 @@ KINDS: dict[type[Record], str] = {
     Anchor: "anchor",
     Forked: "fork",
     Ended: "turn_ended",
+    TaskOpened: "task_opened",
+    TaskMessage: "task_message",
+    TaskArtifact: "task_artifact",
+    TaskClosed: "task_closed",
+    TaskPush: "task_push",
 }
 
 # A mark is a key, unique in its store, that points at one entry. These prefixes take an id.
