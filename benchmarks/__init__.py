@@ -1,0 +1,1 @@
+"""turnkit beside its peers. docs/performance.md has the method."""

@@ -1,0 +1,1 @@
+"""One host of a coding CLI a module, and what is measured on them."""

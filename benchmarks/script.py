@@ -1,0 +1,43 @@
+"""The model's side of each job. A prompt names its job, so the script keeps no state."""
+
+from benchmarks import job
+from benchmarks.loops.tools import CALLS
+from turnkit.testing import Read, Request, Say, Shell, Step, Use
+
+NOTES = "The parser skips blank lines.\n"
+"""The text of notes.txt in the folder where contenders run."""
+
+# A child, a background child, one in a session of its own, and one whose parent has gone.
+_FAMILY = "sleep 601 & setsid sleep 602 & (setsid sleep 603 &); sleep 604"
+
+
+def reply(request: Request) -> Step:
+    match request.prompt.strip().strip('"').split():  # `opencode run` quotes its prompt.
+        case ["work", steps]:
+            return _work(request, int(steps))
+        case ["read", steps]:
+            if request.step:
+                job.expect("notes.txt was read", NOTES.strip() in request.results[-1], True)
+            return Read("notes.txt") if request.step < int(steps) - 1 else _answer(request)
+        case ["say", deltas, pace]:
+            return Say(job.prose(int(deltas)), chunk=job.DELTA, pace=float(pace))
+        case ["echo", text]:
+            return text
+        case ["spawn"]:
+            return Shell(_FAMILY)
+    raise ValueError(f"no such job: {request.prompt!r:.200}")
+
+
+def _work(request: Request, steps: int) -> Step:
+    if request.step:
+        _, _, result = CALLS[(request.step - 1) % len(CALLS)]
+        job.expect("the tool's result", request.results[-1], result)
+    if request.step == steps - 1:
+        return _answer(request)
+    name, arguments, _ = CALLS[request.step % len(CALLS)]
+    return Use(name, **arguments)
+
+
+def _answer(request: Request) -> Step:
+    shown = sum(item.kind != "system" and item.text != "" for item in request.history)
+    return Say(job.answer(shown), chunk=job.DELTA)

@@ -1,0 +1,53 @@
+"""Figures as Markdown."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple
+
+_UNITS = {"s": 1, "ms": 1e-3, "µs": 1e-6, "MB": 1e6}
+
+
+class Row(NamedTuple):
+    """One figure of every contender. `times` is the ratio to reach, and `under` a ceiling."""
+
+    title: str
+    key: str
+    unit: str
+    times: float | None = None
+    under: float | None = None
+
+
+def amount(value: float | None, unit: str) -> str:
+    if value is None:
+        return "n/a"
+    value /= _UNITS[unit]
+    return f"{value:,.{0 if abs(value) >= 100 else 1 if abs(value) >= 10 else 2}f} {unit}"
+
+
+def verdict(target: str, met: bool) -> str:
+    return f"{target}: {'met' if met else '**missed**'}"
+
+
+def ratio(peer: float, own: float, times: float | None) -> list[str]:
+    """Two cells. The ratio is rounded down, so that a miss never reads as its target."""
+    target = verdict(f"{times:g}x", peer / own >= times) if times else ""
+    return [f"{int(peer / own * 10) / 10:g}x", target]
+
+
+def show(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+    for cells in (header, ["---"] * len(header), *rows):
+        print(f"| {' | '.join(cells)} |")
+    print(flush=True)
+
+
+def compare(title: str, results: Mapping[str, Mapping[str, float]], rows: Iterable[Row]) -> None:
+    """A column for each contender. The first is turnkit, and it is held against the best other."""
+
+    def cells(row: Row) -> list[str]:
+        own, *peers = values = [figures.get(row.key) for figures in results.values()]
+        assert own is not None
+        times, target = ratio(min(peer for peer in peers if peer is not None), own, row.times)
+        if row.under:
+            target = verdict(f"under {row.under:g} {row.unit}", own < row.under * _UNITS[row.unit])
+        return [row.title, *(amount(value, row.unit) for value in values), times, target]
+
+    show([title, *results, "Best peer / turnkit", "Target"], map(cells, rows))
