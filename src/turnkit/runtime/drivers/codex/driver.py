@@ -138,7 +138,7 @@ class CodexDriver(Driver):
             return list(self._subagents.stray(frame, params, line))
         if frame.id is None:
             return list(self._notified(thread, frame.method, params))
-        if not self._answering:
+        if thread.barred or not self._answering:
             return [rpc.refusal(frame.id)]
         return [thread.requested(frame.id, frame.method, params)]
 

@@ -17,6 +17,8 @@ PROVIDER = Provider(
     install="npm install -g @openai/codex",
     login="codex login",
     tested_version="0.177.4",
+    # Its thread is saved as it goes, and at exit it would wait 2 s for MCP servers that are dead.
+    exit_timeout=0.25,
     variables=("CODEX_*", "OPENAI_*"),
     withheld=(
         # What Codex sets for its own commands.
@@ -33,7 +35,7 @@ PROVIDER = Provider(
             "cost": "Codex reports tokens alone; the cost is estimated from the model's price.",
             "files": "Codex takes text and images, but no other files.",
             "questions": "Newer models go on working while their question waits for its answer.",
-            "subagents": "A subagent starts unasked, and is stopped if the gate denies it.",
+            "subagents": "A subagent starts unasked, so denying it refuses all its calls.",
             "python_tools": "A conversation's tools are fixed, so new ones begin from a briefing.",
         },
     ),
@@ -44,7 +46,7 @@ _FEATURES_OFF = (
     "unified_exec_tty view_image image_generation standalone_web_search browser_use computer_use "
     "apps plugins tool_suggest skill_mcp_dependency_install "
     # They answer or skip an approval in the gate's place.
-    "request_permissions_tool exec_permission_approvals shell_zsh_fork "
+    "request_permissions_tool exec_permission_approvals "
     # They begin turns of their own.
     "goals memories wake_on_agent_messages "
     # With no network, a turn would last until its timeout.
@@ -54,6 +56,7 @@ _OVERRIDES = (
     *(f"features.{name}=false" for name in _FEATURES_OFF.split()),
     'web_search="disabled"',
     "features.default_mode_request_user_input=true",
+    "suppress_unstable_features_warning=true",
     "tools.update_plan.enabled=true",
     # This tool never asks and has no switch, but a hook can refuse it.
     "features.hooks=true",

@@ -32,7 +32,6 @@ class Subagents:
         self._known: dict[str, tuple[Thread, Thread, Call]] = {}
         """Each subagent, with the thread and the call that last addressed it."""
         self._held: dict[str, list[bytes]] = {}
-        self._denied: set[str] = set()
         self.working: set[str] = set()
         """Those whose call is with the gate, or running."""
 
@@ -43,7 +42,7 @@ class Subagents:
         if not spawned and verb not in ("sendInput", "interacted"):
             return
         for id in filter(None, (*item.receiver_thread_ids, item.agent_thread_id)):
-            if id not in self._active and id not in self.working and id not in self._denied:
+            if id not in self._active and id not in self.working:
                 child = self._known[id][0] if id in self._known else sender.child(id, item.model)
                 self._known[id] = child, sender, calls.delegate_call(item, sender.parent)
                 if spawned or id in self._held:  # A mere message begins no turn.
@@ -52,15 +51,13 @@ class Subagents:
     def stray(self, frame: Frame, params: Params, line: bytes) -> Iterator[Action]:
         """Take a frame of a thread that is not active."""
         id, turn = params.thread_id, params.turn if frame.method == "turn/started" else None
-        if id not in self._denied and (turn or id in self._held):
+        if turn or id in self._held:
             held = self._held.setdefault(id, [])
             if len(held) == MAX_HELD_FRAMES:
                 raise ProtocolError(f"a subagent of codex sent {len(held):,} frames out of turn")
             held.append(line)
             if turn and id in self._known and id not in self.working:
                 yield self._gate(id, turn.id)
-        elif turn:
-            yield self._requests.interrupt(id, turn.id)
         elif frame.id is not None:
             yield rpc.refusal(frame.id)
 
@@ -77,12 +74,12 @@ class Subagents:
         call = replace(call, id=call_id)
 
         def release(verdict: Call | Deny) -> Iterator[Action]:
+            child.parent, self._active[id] = call.id, child
+            child.barred = isinstance(verdict, Deny)
             if isinstance(verdict, Deny):
-                self._denied.add(id)
-                self.working.discard(id)
+                # Interrupted, it would never report back, and its sender would go on waiting.
+                yield self._requests.note(id, "Your task was denied. Call no tools, and say so.")
                 yield sender.explain(call, verdict)
-            else:
-                child.parent, self._active[id] = call.id, child
             for line in self._held.pop(id, ()):
                 yield from self._receive(line)
 

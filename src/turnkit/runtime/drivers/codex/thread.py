@@ -43,6 +43,8 @@ class Thread:
         self.id, self.model = id, model
         self._launch, self._requests = launch, requests
         self.parent: str | None = None
+        self.barred = False
+        """Whether the gate denied that call."""
         self.turn: str | None = None
         """The turn that is running."""
         self.text = ""
