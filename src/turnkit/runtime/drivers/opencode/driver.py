@@ -34,8 +34,6 @@ from turnkit.tape.records import Handle
 RECENT_MESSAGES = 20
 """The latest messages of a conversation, among which a parked call is looked for."""
 
-_TITLED = {"title": "turnkit"}  # An untitled session costs a model request.
-
 _LIMITS = {
     "cost": "OpenCode knows the prices of the models in its catalogue only.",
     "continuing": "A conversation belongs to its folder; in another it starts from a briefing.",
@@ -165,44 +163,48 @@ class OpenCodeDriver(Driver):
 
     def _open(self) -> Script[None]:
         handle, folder = self.conversation.handle, os.path.realpath(self.launch.cwd)
-        if handle is None:
-            session = yield from ask("POST", "/session", _TITLED)
-        else:
-            # Any request about a session makes OpenCode set itself up in that session's folder.
-            if handle.state.get("folder") != folder:
-                yield Lost()
-                return
-            reply = yield Request("GET", f"/session/{handle.id}")
-            if not reply.ok:
-                yield Lost()
-                return
-            session = reply.body
-            if self.conversation.fork:
-                session = yield from ask("POST", f"/session/{handle.id}/fork", {})
-        self._session = session["id"]
+        if (session := (yield from self._find_session(folder))) is None:
+            yield Lost()
+            return
+        self._session = session
+        # A conversation keeps the last model that it was given, in place of the user's default.
+        stuck = handle is not None and handle.state.get("own_model") is True
         if self.launch.model:
             provider, _, model = self.launch.model.partition("/")
             self._model = {"providerID": provider, "modelID": model}
-        if not self._replay:
-            yield from self._rehearse()
+        if handle is None or (stuck and not self._model and not self._replay):
+            default = yield from self._rehearse()
+            self._model = self._model or default
         servers = yield from ask("GET", "/mcp")
         self._tools = calls.Tools(self.launch.cwd, servers)
         for name, server in servers.items():
             if server["status"] not in ("connected", "disabled"):
                 yield Notice("mcp", f"opencode could not connect to the MCP server {name!r}.")
-        yield Ready(Handle("opencode", self._session, {"folder": folder}))
+        state = {"folder": folder, "own_model": stuck or bool(self.launch.model)}
+        yield Ready(Handle("opencode", session, state))
 
-    def _rehearse(self) -> Script[None]:
-        """Take a prompt as far as the model request, which the plugin stops.
+    def _find_session(self, folder: str) -> Script[str | None]:
+        if (handle := self.conversation.handle) is None:
+            return (yield from _new_session())
+        # Any request about a session makes OpenCode set itself up in that session's folder.
+        if handle.state.get("folder") != folder:
+            return None
+        if not (yield Request("GET", f"/session/{handle.id}")).ok:
+            return None
+        if self.conversation.fork:
+            return str((yield from ask("POST", f"/session/{handle.id}/fork", {}))["id"])
+        return handle.id
 
-        OpenCode loads most of itself at its first prompt. This also finds the user's default model,
-        which a conversation forgets once it was given another.
+    def _rehearse(self) -> Script[dict[str, str] | None]:
+        """Take a prompt as far as the model request, which the plugin stops, and give the model.
+
+        OpenCode loads most of itself at its first prompt.
         """
-        session = yield from ask("POST", "/session", _TITLED)
-        reply = yield self._message(session["id"], Message("user", "."))
-        if reply.ok and self._model is None:
-            self._model = {key: reply.body["info"][key] for key in ("providerID", "modelID")}
-        yield from ask("DELETE", f"/session/{session['id']}")
+        session = yield from _new_session()
+        reply = yield self._message(session, Message("user", "."))
+        yield from ask("DELETE", f"/session/{session}")
+        keys = ("providerID", "modelID")
+        return {key: reply.body["info"][key] for key in keys} if reply.ok else None
 
     def _prompt(self, stream: Stream, message: Message | None) -> Script[None]:
         yield order("begin", session=self._session)
@@ -254,7 +256,7 @@ class OpenCodeDriver(Driver):
         ]
         made = [{"id": p["id"], "name": p["tool"], "input": p["state"]["input"]} for p in parked]
         yield order("replay", calls=made)
-        stream.stand_in = (yield from ask("POST", "/session", _TITLED))["id"]
+        stream.stand_in = yield from _new_session()
         # OpenCode chooses its editing tools by the model's name.
         patches = any(part["tool"] == "apply_patch" for part in parked)
         model = {"providerID": "turnkit-stand-in", "modelID": "gpt-patches" if patches else "edits"}
@@ -275,6 +277,11 @@ class OpenCodeDriver(Driver):
         model = {"model": self._model} if self._model else {}
         body = {"parts": parts_of(message), **model, **more}
         return Request("POST", f"/session/{session}/message", body)
+
+
+def _new_session() -> Script[str]:
+    """An untitled session would cost a model request."""
+    return str((yield from ask("POST", "/session", {"title": "turnkit"}))["id"])
 
 
 def _complaint(body: Any) -> dict[str, Any]:
