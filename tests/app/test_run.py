@@ -98,7 +98,7 @@ def test_a_failure_and_a_timeout_have_their_statuses(turnkit, model):
     assert events[-1]["result"]["status"] == "timed_out"
 
 
-@pytest.mark.parametrize(("agent", "number"), [(None, signal.SIGTERM), ("codex", signal.SIGINT)])
+@pytest.mark.parametrize(("agent", "number"), [(None, signal.SIGTERM), ("claude", signal.SIGINT)])
 def test_a_signal_leaves_nothing_running(turnkit, model, repo, agent, number):
     model.play(Shell("setsid sleep 300 & touch began; sleep 300"))
     chosen = ["-a", agent] if agent else turnkit.embedded

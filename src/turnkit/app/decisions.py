@@ -5,7 +5,7 @@ import getpass
 import click
 
 import turnkit as tk
-from turnkit.app.display.text import counted, echo, one_line, verb
+from turnkit.app.display.text import counted, echo, safe, verb
 from turnkit.app.store import command_line, find_request, last_result, root_tape
 
 by_option = click.option("--by", metavar="NAME", help="Who decides. By default, your login name.")
@@ -26,4 +26,4 @@ async def decide(
         left = sum([len(await tapes.pending(name)) for name in names])
         advice = f"{counted(left, 'more request')} to decide, then" if left else "Go on with"
         advice += f": {command_line('resume', tape)}"
-    echo(one_line(f"{verb(decision)}. {advice}"))
+    echo(safe(f"{verb(decision)}. {advice}"))

@@ -16,7 +16,7 @@ import turnkit as tk
 from turnkit.app.display.lines import request_lines, usage_text
 from turnkit.app.display.prompts import Prompts, can_ask
 from turnkit.app.display.screen import Screen, write
-from turnkit.app.display.text import counted, dim, json_line, one_line, yellow
+from turnkit.app.display.text import counted, dim, json_line, one_line, safe, yellow
 from turnkit.app.display.transcript import Transcript, open_screen
 from turnkit.app.store import command_line, store_option
 from turnkit.core.events import Sink
@@ -78,11 +78,14 @@ async def conduct(
     """Await `play`, which is an agent's `run` or `resume` short of its options."""
     began, attended = time.monotonic(), manner.attended
     result: tk.TurnResult[Any] | None = None
+    unheard: set[str] = set()
     async with (Screen if manner.as_json else open_screen)(sys.stderr) as screen:
         show: Sink = _as_json if manner.as_json else Transcript(screen, cwd, attended=attended)
 
         async def sink(event: tk.Event) -> None:
             nonlocal result
+            if isinstance(event, tk.ApprovalRequested) and not attended:
+                unheard.add(event.request.call.id)
             if isinstance(event, tk.TurnEnded):
                 result = event.result
             else:
@@ -96,7 +99,7 @@ async def conduct(
                     if not manner.as_json:
                         await screen.gap()
                         await screen.print(
-                            *_closing(result, cwd, time.monotonic() - began, attended)
+                            *_closing(result, cwd, time.monotonic() - began, unheard)
                         )
 
         options = {
@@ -121,32 +124,34 @@ async def _as_json(event: tk.Event) -> None:
     await write(sys.stdout, json_line(event))
 
 
-def how_to_decide(request: Request) -> str:
+def _how_to_decide(request: Request) -> str:
     if isinstance(request, tk.QuestionRequest):
         return command_line("answer", request.id, *["ANSWER"] * len(request.questions))
     return f"{command_line('approve', request.id)}  (or deny)"
 
 
-def _closing(result: tk.TurnResult[Any], cwd: str, seconds: float, attended: bool) -> list[str]:
+def _closing(result: tk.TurnResult[Any], cwd: str, seconds: float, unheard: set[str]) -> list[str]:
+    """`unheard` has the id of each call that asked while nobody was there."""
+    if result.error and not result.error.delivered:  # There is nothing to sum up or continue.
+        return []
     lines = []
     for request in result.pending:
-        lines += [*request_lines(request, cwd), f"Decide: {one_line(how_to_decide(request))}", ""]
+        lines += [*request_lines(request, cwd), f"Decide: {safe(_how_to_decide(request))}", ""]
     for process in result.processes:
         lines.append(f"Still running: {one_line(process.command, 80)} (pid {process.pid})")
     if result.unused_grants:
         lines.append(yellow(f"{counted(len(result.unused_grants), 'approved call')} never ran."))
-    if result.denied and not attended:
-        rule = next(filter(None, (suggest_rule(call, cwd) for call in result.denied)), None)
-        flag = f"--allow {one_line(shlex.quote(rule), 80)}" if rule else "--allow RULE"
-        count = counted(len(result.denied), "call")
-        lines.append(yellow(f"{count} denied. For one that asks, try {flag} or --defer."))
+    if denied := [call for call in result.denied if call.id in unheard]:
+        rule = safe(shlex.quote(suggest_rule(denied[0], cwd) or "RULE"))
+        count = counted(len(denied), "call")
+        lines.append(yellow(f"{count} denied, with nobody to ask: try --allow {rule} or --defer"))
     status = result.status.replace("_", " ")
     summary = f"{one_line(result.agent)} · {status} · {seconds:.1f} s · {usage_text(result.usage)}"
     lines.append(dim(summary))
     if result.status == "waiting":
-        lines.append(f"Then: {one_line(command_line('resume', result.tape))}")
+        lines.append(f"Then: {safe(command_line('resume', result.tape))}")
     else:
         folder = () if os.path.realpath(os.curdir) == cwd else ("-C", cwd)
         again = command_line("run", *folder, "--tape", result.tape)
-        lines.append(dim(f"Continue: {one_line(again)} PROMPT"))
+        lines.append(dim(f"Continue: {safe(again)} PROMPT"))
     return lines

@@ -11,7 +11,7 @@ from contextlib import suppress
 import turnkit as tk
 from turnkit.app.display.lines import question_lines, request_lines
 from turnkit.app.display.screen import Screen
-from turnkit.app.display.text import bold, dim, one_line
+from turnkit.app.display.text import bold, dim, safe
 from turnkit.core.interactions import Question
 from turnkit.policy import suggest_rule
 
@@ -58,7 +58,7 @@ class Prompts:
             f"{bold('n REASON')} deny and say why",
         ]
         if rule:
-            choices.append(f"{bold('a')} always allow {one_line(rule)}")
+            choices.append(f"{bold('a')} always allow {safe(rule)}")
         async with self._screen.taken():
             await self._screen.print(*request_lines(request, self._cwd), dim(" · ").join(choices))
             reply = await _read("Allow? ", lambda reply: decision(reply) is not None)
