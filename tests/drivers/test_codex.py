@@ -1,5 +1,6 @@
 """What is particular to the real Codex: the ways past its approvals, and its newer models."""
 
+import asyncio
 import json
 import sys
 from pathlib import Path
@@ -145,6 +146,36 @@ async def test_the_users_mcp_tools_ask_whatever_their_settings_say(rig):
     assert sorted(call.output for call in rig.finals() if call.status == "completed") == ["b", "c"]
     assert rig.lines("log") == []
     assert "cannot be approved" in rig.model.requests[-1].results[-1]
+
+
+async def test_an_http_server_gets_its_headers(rig):
+    server = await asyncio.create_subprocess_exec(
+        sys.executable,
+        SERVER,
+        "--http",
+        "0",
+        stdout=asyncio.subprocess.PIPE,
+        env={"MCP_TOKEN": "t"},
+    )
+    try:
+        url = f"http://127.0.0.1:{int(await server.stdout.readline())}/mcp"
+        servers = {"web": {"url": url, "headers": {"Authorization": "Bearer t"}}}
+        rig.model.play(Use("echo", text="hi"), "Done.")
+        await rig.agent(model=JAVASCRIPT, policy=FULL, mcp_servers=servers).run(
+            "Go.", sink=rig.sink
+        )
+    finally:
+        server.kill()
+        await server.wait()
+    assert [(call.name, call.output) for call in rig.finals()] == [("mcp__web__echo", "hi")]
+
+
+async def test_a_question_from_javascript_gets_its_answer(rig):
+    options = [{"label": "Red", "description": "Red"}]
+    question = {"id": "hue", "header": "Hue", "question": "Hue?", "options": options}
+    rig.model.play(Use("request_user_input", questions=[question]), "Done.")
+    await rig.agent(model=JAVASCRIPT).run("Go.", interactions=Handler(answer=tk.Answer("Mauve")))
+    assert "Mauve" in rig.model.requests[-1].results[-1]
 
 
 async def test_tools_that_never_ask_are_off_in_a_continued_conversation(rig):

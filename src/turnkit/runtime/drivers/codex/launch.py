@@ -34,7 +34,7 @@ PROVIDER = Provider(
             "changed_arguments": "Codex takes only yes or no for a call, so a rewrite denies it.",
             "cost": "Codex reports tokens alone; the cost is estimated from the model's price.",
             "files": "Codex takes text and images, but no other files.",
-            "questions": "Newer models go on working while their question waits for its answer.",
+            "questions": "Newer models may go on working while a question waits for its answer.",
             "subagents": "A subagent starts unasked, so denying it refuses all its calls.",
             "python_tools": "A conversation's tools are fixed, so new ones begin from a briefing.",
         },
