@@ -1,0 +1,102 @@
+"""Plugins by name, with options from a config file."""
+
+import inspect
+from collections.abc import Callable, Iterable, Mapping
+from pkgutil import resolve_name
+from types import UnionType
+from typing import Any, Union, get_args, get_origin
+
+import msgspec
+
+from turnkit.core.errors import MissingExtra, UsageError
+from turnkit.turn.hooks import Hooks
+from turnkit.turn.options import check_names
+
+ENTRY_POINT_GROUP = "turnkit.plugins"
+
+PACKAGED = {
+    "a2a": "remote:A2A",
+    "delegate": "delegation:Delegation",
+    "mcp": "mcp:McpServers",
+    "otel": "telemetry:Telemetry",
+    "planner": "planner:Planner",
+    "processes": "processes:ProcessTools",
+    "skills": "skills:Skills",
+    "tapes": "tapes:TapeTools",
+    "web": "web:WebFetch",
+    "workspace": "workspace:Workspace",
+}
+
+
+def load(name: str, options: Mapping[str, Any] | None = None) -> Hooks:
+    """Make a packaged plugin, or one that an installed distribution registers under this name."""
+    make = resolve_name(f"{__package__}.{PACKAGED[name]}") if name in PACKAGED else _installed(name)
+    try:
+        plugin = make(**_checked(make, options or {}))
+    except MissingExtra:
+        raise
+    except UsageError as error:
+        raise UsageError(f"plugin {name!r}: {error}") from None
+    if not isinstance(plugin, Hooks):
+        raise UsageError(f"plugin {name!r} gave a {type(plugin).__name__}, not a tk.Hooks")
+    return plugin
+
+
+def _installed(name: str) -> Callable[..., object]:
+    from difflib import get_close_matches
+    from importlib.metadata import entry_points
+
+    registered = entry_points(group=ENTRY_POINT_GROUP)
+    found = {entry.value: entry for entry in registered if entry.name == name}
+    if not found:
+        known = sorted({*PACKAGED, *registered.names})
+        near = get_close_matches(name.lower(), known, n=1)
+        hint = f"try {near[0]!r}" if near else f"the plugins are {', '.join(known)}"
+        raise UsageError(f"unknown plugin {name!r}: {hint}")
+    if len(found) > 1:
+        raise UsageError(f"plugin {name!r} is registered twice: by {' and '.join(sorted(found))}")
+    [(target, entry)] = found.items()
+    try:
+        make: Callable[..., object] = entry.load()
+    except Exception as error:
+        cause = f"{type(error).__name__}: {error}"
+        raise UsageError(f"plugin {name!r} cannot be loaded from {target} ({cause})") from error
+    if not callable(make):
+        raise UsageError(f"plugin {name!r}: {target} must be a class or a function")
+    return make
+
+
+def _checked(make: Callable[..., object], options: Mapping[str, Any]) -> dict[str, Any]:
+    try:
+        parameters = inspect.signature(make, eval_str=True).parameters.values()
+    except NameError:  # An annotation names a type that is imported only for type checkers.
+        parameters = inspect.signature(make).parameters.values()
+    named = {p.name: p for p in parameters if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)}
+    if not any(p.kind is p.VAR_KEYWORD for p in parameters):
+        check_names(options, named)
+    checked = dict(options)
+    for name, parameter in named.items():
+        if name not in options:
+            if parameter.default is parameter.empty:
+                raise UsageError(f"the option {name!r} is required")
+        elif parameter.annotation is not parameter.empty:
+            checked[name] = _converted(name, options[name], parameter.annotation)
+    return checked
+
+
+def _converted(name: str, value: object, annotation: Any) -> object:
+    """Types matter here: `allow_private = "false"` would otherwise be true."""
+    mistakes = []
+    for choice in _choices(annotation):
+        try:
+            return msgspec.convert(value, choice)
+        except msgspec.ValidationError as mistake:
+            mistakes.append(str(mistake))
+        except (TypeError, NameError):  # No type of plain data, so the plugin must check it.
+            return value
+    raise UsageError(f"the option {name!r} has a wrong value: {mistakes[0]}")
+
+
+def _choices(annotation: Any) -> Iterable[Any]:
+    """One at a time, since msgspec takes no union of data with a class such as `os.PathLike`."""
+    return get_args(annotation) if get_origin(annotation) in (Union, UnionType) else [annotation]
