@@ -16,7 +16,12 @@ GROUPS = {
     "memory": "benchmarks.clis:memory",
     "warm": "benchmarks.clis:warm",
 }
-ON_REQUEST = {name: f"benchmarks.{name}:main" for name in ("a2a_server", "sandbox", "crashes")}
+ON_REQUEST = {
+    "crowd_all": "benchmarks.embedded:crowd_all",
+    "a2a_server": "benchmarks.a2a_server:main",
+    "sandbox": "benchmarks.sandbox:main",
+    "crashes": "benchmarks.crashes:main",
+}
 
 
 def main() -> None:

@@ -86,8 +86,8 @@ def memory() -> None:
 def warm() -> None:
     with open_lab() as lab:
         for provider in (*SDKS, "opencode"):
-            results = _race(lab, "first_delta", provider, "bare")
-            _show_warm(provider, results)
+            rounds = ROUNDS + 2 if provider in SDKS else ROUNDS  # OpenCode is slow to start.
+            _show_warm(provider, _race(lab, "first_delta", provider, "bare", rounds=rounds))
 
 
 def _show_warm(provider: str, results: dict[str, Figures]) -> None:

@@ -44,11 +44,16 @@ def start() -> None:
     )
 
 
-def crowd() -> None:
+def crowd(loops: tuple[str, ...] = LOOPS[:2]) -> None:
+    """Beside agno alone, which is the quickest peer at this: the other three take minutes."""
     with open_lab() as lab:
-        results = best(LOOPS, lambda name: lab.measure("loops.measures", "crowd", name), rounds=1)
+        results = best(loops, lambda name: lab.measure("loops.measures", "crowd", name), rounds=1)
     rows = [Row("Host CPU", "cpu", "s"), Row("Time", "wall", "s"), Row("Peak memory", "peak", "MB")]
     compare("1,000 two-step turns at once", results, rows)
+
+
+def crowd_all() -> None:
+    crowd(LOOPS)
 
 
 def tape() -> None:

@@ -18,7 +18,7 @@ from turnkit.testing import ScriptedModel
 ROOT = Path(__file__).resolve().parent.parent
 CLIS = ROOT / ".tools/node_modules/.bin"
 
-ROUNDS = int(os.environ.get("ROUNDS", "3"))
+ROUNDS = max(1, int(os.environ.get("ROUNDS", "3")))
 """Times that each contender runs, unless a group says otherwise."""
 RUN_TIMEOUT = 180
 """Seconds for one process."""
