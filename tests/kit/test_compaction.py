@@ -1,7 +1,9 @@
+import json
+
 import pytest
 
 import turnkit as tk
-from turnkit.testing import Fail, Use
+from turnkit.testing import Fail, Raw, Use
 
 
 def page(n: int) -> str:
@@ -66,3 +68,51 @@ async def test_a_hand_off_restarts_the_context(build, model):
     await kit.agent.run("Go on.", tape="t")
     assert "walrus" not in model.requests[-1].text
     assert "We spoke of animals." in model.requests[-1].text
+
+
+@pytest.mark.parametrize("room", [10**6, 9_000])
+async def test_what_was_said_first_survives_many_compactions(build, model, room):
+    def reply(request):
+        if not summarizing(request):
+            return "fine " * 100
+        if len(request.text) > room:
+            return Fail.context_overflow()
+        asked.append(request.text)
+        return "The word is walrus." if "walrus" in request.text else "Small talk."
+
+    asked = []
+    model.play(otherwise=reply, usage=tk.Usage())
+    agent = build(context_window=4_000).agent
+    for prompt in ["The word is walrus.", *(f"{n} " + "word " * 100 for n in range(35))]:
+        await agent.run(prompt, tape="t")
+    assert len(asked) > 2
+    assert "walrus" in model.requests[-1].text
+    assert any("left out" in text for text in asked) == (room == 9_000)
+
+
+async def test_a_call_id_is_not_used_again_after_a_compaction(build, model):
+    call = {"id": "call_0", "function": {"name": "page", "arguments": '{"n": 1}'}}
+    step = Raw(json.dumps({"choices": [{"message": {"tool_calls": [call]}}]}))
+    steps = iter([step, step, step, "Done."])
+    model.play(otherwise=lambda r: "Read." if summarizing(r) else next(steps), usage=tk.Usage())
+    kit = build("m", tools=[page], context_window=500)
+    tape = (await kit.agent.run("Read.")).tape
+    assert await kit.tapes.read(tape, kinds=["anchor"])
+    assert len({e.payload["call_id"] for e in await kit.tapes.read(tape, kinds=["result"])}) == 3
+
+
+async def test_a_cut_result_that_a_compaction_kept_can_be_read_on_later(build, model):
+    def book() -> str:
+        return "word " * 10_000 + "The end."
+
+    model.play("word " * 90_000)
+    kit = build(tools=[book], context_window=150_000)
+    await kit.agent.run("Talk.", tape="t")
+    model.play(Use("book"), "A talk.", "Done.", usage=tk.Usage(115_000))
+    await kit.agent.run("Read.", tape="t")
+    assert await kit.tapes.read("t", kinds=["anchor"])
+
+    [result] = await kit.tapes.read("t", kinds=["result"])
+    model.play(Use("read_result", call_id=result.payload["call_id"], offset=50_000), "Done.")
+    await build(store=kit.store, context_window=150_000).agent.run("More.", tape="t")
+    assert model.requests[-1].results[-1] == "The end."

@@ -42,7 +42,8 @@ async def compact(agent: "EmbeddedAgent", turn: Turn, view: View, overflows: int
     kept = history[start:]
     if prompt and prompt not in kept:  # The task itself is never paraphrased.
         kept.insert(0, prompt)
-    summary = await _summarize(agent, turn, history[:start], window * CHARACTERS_PER_TOKEN // 2)
+    size = int(window * CROWDED * CHARACTERS_PER_TOKEN)
+    summary = await _summarize(agent, turn, history[:start], size)
     turn.record(Anchor("compaction", summary, tuple(kept)))
     await turn.note(Notice("compacted", f"{len(old)} messages were replaced by a summary."))
     await turn.hook(turn.setup.hooks.after_compaction(turn.context(), summary))
@@ -62,7 +63,7 @@ def _start_of_kept(history: History, tokens: int) -> int:
 
 async def _summarize(agent: "EmbeddedAgent", turn: Turn, old: list[Message], size: int) -> str:
     for _ in range(SUMMARY_TRIES):
-        request = History([Message("user", transcript(old, size))])
+        request = History([Message("user", _excerpt(old, size))])
         try:
             reply = await agent.client.complete(request, system=_SUMMARIZE)
         except ContextOverflow:
@@ -71,4 +72,10 @@ async def _summarize(agent: "EmbeddedAgent", turn: Turn, old: list[Message], siz
         await turn.spend(reply.usage, reply.model)
         if reply.message.text.strip():
             return reply.message.text
-    return f"It was too long to summarize. It ended:\n{transcript(old, size)}"
+    return f"It was too long to summarize. Its start and end:\n{_excerpt(old, size)}"
+
+
+def _excerpt(old: list[Message], size: int) -> str:
+    """The first message always stays: it is the earlier summary, or else the first request."""
+    first = transcript(old[:1], size)
+    return f"{first}\n{transcript(old[1:], size - len(first))}"

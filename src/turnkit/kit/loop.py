@@ -1,15 +1,17 @@
 """The embedded agent's loop. Its whole state is the tape, so it starts the same way it resumes."""
 
 import asyncio
-from collections.abc import Awaitable, Iterable
+from collections.abc import Awaitable, Container, Iterable
 from typing import TYPE_CHECKING
 
 import msgspec
+from msgspec.structs import replace
 
 from turnkit.chat import Reply
 from turnkit.core.calls import Call
 from turnkit.core.errors import ContextOverflow, IncompleteAnswer, StepLimit
 from turnkit.core.events import Event, Notice, Retrying
+from turnkit.core.ids import new_id
 from turnkit.core.messages import Message, ToolUse
 from turnkit.kit.compaction import compact, is_crowded
 from turnkit.kit.toolbox import Toolbox
@@ -45,7 +47,7 @@ async def run(agent: "EmbeddedAgent", turn: Turn, system: str, toolbox: Toolbox)
             await compact(agent, turn, view)
 
         reply = await _ask_model(agent, turn, view, system, await toolbox.current(view))
-        await turn.say(reply.message)
+        await turn.say(_with_unused_ids(reply.message, turn.ledger.done))
         await turn.spend(reply.usage, reply.model)
         # A call that the limit cut off is not valid JSON, and goes back to the model as a mistake.
         if reply.stop == "filter":
@@ -81,6 +83,13 @@ async def _ask_model(
             overflows += 1
             if overflows > OVERFLOW_RETRIES or not await compact(agent, turn, view, overflows):
                 raise
+
+
+def _with_unused_ids(message: Message, used: Container[str]) -> Message:
+    """The client makes ids unique in the view, which lacks the calls before a compaction."""
+    if not any(use.id in used for use in message.calls):
+        return message
+    return replace(message, calls=tuple(replace(use, id=new_id()) for use in message.calls))
 
 
 async def _make_calls(turn: Turn, toolbox: Toolbox, uses: list[ToolUse]) -> None:

@@ -83,6 +83,8 @@ class View:
                 len(first),
             )
             self.tokens = sum(map(estimate_tokens, self.history))
+            results = (message.text for message in record.kept if message.role == "tool")
+            self.has_cut_results |= any(len(text) > MAX_SHOWN_RESULT for text in results)
 
     def _add(self, message: Message) -> None:
         self.history.append(message)
