@@ -10,7 +10,7 @@ from tests.chat.frames import asked, delta, piece, read, sse
 from turnkit.chat import ModelSettings
 from turnkit.chat.faults import Fault
 from turnkit.core.errors import ModelError, ProtocolError
-from turnkit.core.messages import Message
+from turnkit.core.messages import History, Message
 from turnkit.core.results import Usage
 from turnkit.testing import Fail, Raw
 
@@ -96,6 +96,7 @@ async def test_an_id_that_the_history_has_is_replaced(model, connect):
         ([delta("eos")], "end"),
         ([delta(""), "[DONE]"], "end"),
         ([delta("MAX_TOKENS")], "length"),
+        ([delta("model_context_window_exceeded")], "length"),
         ([delta("length"), delta("stop"), "[DONE]"], "length"),
         ([delta("content_filter")], "filter"),
         ([delta(refusal="No."), STOP], "filter"),
@@ -168,6 +169,8 @@ def test_usage_is_counted_once():
     frames = [delta(content="x") | {"usage": counts(n)} for n in (1, 2, 3)]
     assert read(sse(*frames, STOP | {"usage": {}})).usage == Usage(10, 3, 4)
     assert read(sse(STOP | {"x_groq": {"usage": counts(2)}})).usage == Usage(10, 2, 4)
+    inside = {"choices": [{"finish_reason": "stop", "usage": counts(2)}]}
+    assert read(sse(inside)).usage == Usage(10, 2, 4)
     priced = counts(2) | {"total_tokens": 50, "cost": 0.5}
     assert read(sse(STOP, {"usage": priced})).usage == Usage(10, 40, 4, cost=0.5)
 
@@ -249,3 +252,39 @@ async def test_a_web_page_points_at_the_address(model, connect):
     model.play(Raw("<!doctype html>\n<p>Welcome</p>"))
     with pytest.raises(ProtocolError, match="base_url"):
         await connect().chat("Hi")
+
+
+@pytest.mark.parametrize(
+    ("complaint", "fits"),
+    [
+        (
+            "Tool call id was call_0 but must be a-z, A-Z, 0-9, with a length of 9.",
+            lambda sent: len(sent[1]["tool_calls"][0]["id"]) == 9,
+        ),
+        ("Unexpected role 'user' after role 'tool'", lambda sent: sent[3]["role"] == "assistant"),
+        (
+            "The `reasoning_content` in the thinking mode must be passed back to the API.",
+            lambda sent: all("reasoning_content" in m for m in sent if m["role"] == "assistant"),
+        ),
+        (
+            "Function call is missing a thought_signature in functionCall parts.",
+            lambda sent: "extra_content" in sent[1]["tool_calls"][0],
+        ),
+        (
+            "'messages.1' : property 'reasoning' is unsupported",
+            lambda sent: "reasoning" not in sent[1],
+        ),
+    ],
+)
+async def test_what_a_model_demands_of_messages_is_learned_on_any_host(
+    model, connect, complaint, fits
+):
+    client = connect(name="bare", retries=0)
+    model.play(Raw(sse(delta(reasoning="Hm"), piece(0, "call_0", "f", A), STOP)))
+    said = (await client.complete(asked())).message
+    rest = [said, Message("tool", "1", call_id="call_0"), Message("user", "And?")]
+    rest += [Message("assistant", "Yes."), Message("user", "Sure?")]
+    model.play(otherwise=lambda r: "Hi" if fits(r.body["messages"]) else Fail(400, complaint))
+    for _ in range(2):
+        assert (await client.complete(History([*asked(), *rest]))).message.text == "Hi"
+    assert len(model.requests) == 4

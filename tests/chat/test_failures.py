@@ -47,6 +47,8 @@ async def test_only_what_can_pass_is_retried(model, connect, wire, failure, erro
         (400, {"message": "This model's maximum context length is 4096"}, ContextOverflow),
         (400, [{"error": {"message": "The input token count (9) exceeds 8"}}], ContextOverflow),
         (500, {"error": "the request exceeds the available context size"}, ContextOverflow),
+        (400, {"message": "invalid params, context window exceeds limit"}, ContextOverflow),
+        (400, {"message": "prompt token count of 9 exceeds the limit of 8"}, ContextOverflow),
         (413, "<html>Too large</html>", ContextOverflow),
         (429, {"error": {"message": "You exceeded your token limit per minute"}}, RateLimited),
         (402, {"error": {"message": "Pay up"}}, QuotaExceeded),

@@ -42,7 +42,8 @@ _QUOTA_CODES = {"insufficient_quota", "billing_error", "billing_hard_limit_reach
 _OVERFLOW_TEXT = (
     r"(prompt|input) (is )?too long|maximum (context|prompt) length|reduce the length of the"
     r"|exceed(s|ed)? .{0,40}(context (window|size|length|limit)|token limit)"
-    r"|(longer|greater) than the .{0,20}(context|model) length|input token count.{0,30}exceeds"
+    r"|(longer|greater) than the .{0,20}(context|model) length|token count.{0,30}exceeds"
+    r"|context[ _](window|length)[ _]exceed"
 )
 _QUOTA_TEXT = r"credit balance is too low|insufficient (balance|credits)|reached .{0,30}usage limit"
 _KEY_TEXT = r"api key not valid|incorrect api key|pass a valid api key"

@@ -26,11 +26,13 @@ class Vendor(msgspec.Struct, frozen=True):
     call_id: str = r".{1,40}"
     """The call ids that it accepts on the completions wire."""
     unsigned_message: dict[str, Any] = {}
-    """Fields that it demands on an assistant message with calls, even one it did not write."""
+    """Fields that it demands on every assistant message, even one it did not write."""
     unsigned_call: dict[str, Any] = {}
     """The same for each call."""
     answers_results: bool = False
     """Whether an assistant message must stand between tool results and a user message."""
+    complaint: str | None = None
+    """How its models, on any host, refuse a request that disregards the four fields above."""
 
 
 VENDORS = {
@@ -50,7 +52,10 @@ VENDORS = {
     ),
     "cerebras": Vendor("https://api.cerebras.ai/v1", "CEREBRAS_API_KEY"),
     "deepseek": Vendor(
-        "https://api.deepseek.com", "DEEPSEEK_API_KEY", unsigned_message={"reasoning_content": ""}
+        "https://api.deepseek.com",
+        "DEEPSEEK_API_KEY",
+        unsigned_message={"reasoning_content": ""},
+        complaint="Missing .?reasoning_content|reasoning_content.{0,40}(passed back|is missing)",
     ),
     "fireworks": Vendor("https://api.fireworks.ai/inference/v1", "FIREWORKS_API_KEY"),
     "gemini": Vendor(
@@ -59,6 +64,7 @@ VENDORS = {
         unsigned_call={
             "extra_content": {"google": {"thought_signature": "skip_thought_signature_validator"}}
         },
+        complaint="missing a .?thought_signature",
     ),
     "groq": Vendor("https://api.groq.com/openai/v1", "GROQ_API_KEY"),
     "llamacpp": Vendor("http://127.0.0.1:8080/v1", root="/v1"),
@@ -68,6 +74,7 @@ VENDORS = {
         "MISTRAL_API_KEY",
         call_id=r"[a-zA-Z0-9]{9}",
         answers_results=True,
+        complaint="with a length of 9|role 'user' after role 'tool'",
     ),
     "ollama": Vendor("http://127.0.0.1:11434/v1", None, "OLLAMA_BASE_URL", root="/v1"),
     "openai": Vendor(

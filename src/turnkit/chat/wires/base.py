@@ -3,7 +3,7 @@
 import base64
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping
+from collections.abc import Hashable, Iterator, Mapping
 from typing import Any, ClassVar
 
 import msgspec
@@ -34,6 +34,8 @@ class Wire(ABC):
         self.origin = f"{target.wire} {target.model}"
         self.refused: set[str] = set()
         self._call_id = re.compile(call_id)
+        self._form: Hashable = self.origin
+        """All that `items` depends on. A history is encoded once for each."""
         self._refused_schema: Json | None = None
         self._head: tuple[tuple[object, ...], bytes] = (), b""
 
@@ -56,9 +58,9 @@ class Wire(ABC):
         return []
 
     def request(self, query: Query, settings: ModelSettings) -> bytes:
-        transcript = query.history.encoded.get(self.origin)
+        transcript = query.history.encoded.get(self._form)
         if transcript is None:
-            transcript = query.history.encoded[self.origin] = Transcript(self._call_id)
+            transcript = query.history.encoded[self._form] = Transcript(self._call_id)
         closed, last = transcript.encode(query.history, self.items)
         has_calls = bool(transcript.ids) and not query.tools
         # Tuples compare by identity first, so an unchanged step costs no walk through the tools.
@@ -85,7 +87,7 @@ class Wire(ABC):
         if query.schema is not None and re.search(self.schema_words, complaint):
             self._refused_schema = query.schema
         if re.search(_STALE_REASONING, complaint):
-            query.history.encoded[self.origin] = Transcript(self._call_id, len(query.history))
+            query.history.encoded[self._form] = Transcript(self._call_id, len(query.history))
         self._head = (), b""
 
     def reply(self, reader: Reader[Any], history: History) -> Reply:

@@ -37,14 +37,6 @@ class Piece(Struct, gc=False):
     tool_calls: list[CallPiece] | None = None
 
 
-class Choice(Struct, gc=False):
-    index: int | None = None
-    delta: Piece | None = None
-    message: Piece | None = None
-    finish_reason: str | None = None
-    error: Any = None
-
-
 class Details(Struct, gc=False):
     cached_tokens: int | None = None
     cache_write_tokens: int | None = None
@@ -75,6 +67,16 @@ class Counts(Struct, gc=False):
         )
 
 
+class Choice(Struct, gc=False):
+    index: int | None = None
+    delta: Piece | None = None
+    message: Piece | None = None
+    finish_reason: str | None = None
+    usage: Counts | None = None
+    """Where Moonshot puts it."""
+    error: Any = None
+
+
 class Groq(Struct, gc=False):
     usage: Counts | None = None
 
@@ -92,13 +94,16 @@ class Chunk(Struct, gc=False):
 _STOPS: dict[str, Stop] = {
     "length": "length",
     "max_tokens": "length",
+    "model_context_window_exceeded": "length",
     "model_length": "length",
+    "blocklist": "filter",
     "content_filter": "filter",
     "prohibited_content": "filter",
     "recitation": "filter",
     "refusal": "filter",
     "safety": "filter",
     "sensitive": "filter",
+    "spii": "filter",
 }
 _OPEN, _CLOSE = "<think>", "</think>"
 _MAX_HELD = 64
@@ -122,8 +127,7 @@ class ChunkReader(Reader[Chunk]):
         if frame.error:
             raise reported(frame.error)
         if counts := frame.usage or (frame.x_groq and frame.x_groq.usage):
-            if counts.prompt_tokens or counts.completion_tokens:
-                self.usage = counts.usage()  # Repeats are running totals.
+            self._count(counts)
         elif frame.message and frame.choices is None:
             raise reported({"message": frame.message, "code": frame.code})
         for choice in frame.choices or ():
@@ -136,6 +140,8 @@ class ChunkReader(Reader[Chunk]):
                     call.index = position
                 self._piece(choice.message)
                 self._finish("stop")
+            if choice.usage and not counts:
+                self._count(choice.usage)
             if choice.error:
                 raise reported(choice.error)
             if choice.finish_reason:
@@ -150,6 +156,10 @@ class ChunkReader(Reader[Chunk]):
         if self._details:
             self._native["details"] = list(map(_joined, self._details))
         return self._native
+
+    def _count(self, counts: Counts) -> None:
+        if counts.prompt_tokens or counts.completion_tokens:
+            self.usage = counts.usage()  # Repeats are running totals.
 
     def _finish(self, reason: str) -> None:
         if reason in _FAILURES or "malformed_function_call" in reason:

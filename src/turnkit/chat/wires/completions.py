@@ -1,14 +1,18 @@
 """OpenAI's chat completions, and the many servers that speak something like it."""
 
+import re
 from typing import Any
 
 from turnkit.chat.values import ModelSettings, Query
-from turnkit.chat.vendors import Target
+from turnkit.chat.vendors import VENDORS, Target
 from turnkit.chat.wires.base import Wire, data_url, parameters
 from turnkit.chat.wires.chunks import ChunkReader
 from turnkit.chat.wires.reader import Json
 from turnkit.chat.wires.rounds import Round, contents
 from turnkit.core.messages import Attachment, Image, Message
+
+_UNWANTED_REASONING = r"\breasoning(_content|_details)?\W{1,4}(is unsupported|Extra inputs)"
+"""Some servers stream a model's reasoning, and then refuse to take it back."""
 
 
 class Completions(Wire):
@@ -19,6 +23,8 @@ class Completions(Wire):
     def __init__(self, target: Target) -> None:
         super().__init__(target, target.vendor.call_id)
         self._token_limit = "max_tokens"
+        self._dialect = target.vendor
+        self._returns_reasoning = True
 
     def reader(self, settings: ModelSettings) -> ChunkReader:
         return ChunkReader()
@@ -27,6 +33,14 @@ class Completions(Wire):
         # Newer OpenAI models demand this name. Servers that do not know it ignore it in silence.
         if "max_completion_tokens" in complaint:
             self._token_limit = "max_completion_tokens"
+        if re.search(_UNWANTED_REASONING, complaint):
+            self._returns_reasoning = False
+        for vendor in VENDORS.values():
+            plain = not self._dialect.complaint  # Changing only once bounds the requests.
+            if plain and vendor.complaint and re.search(vendor.complaint, complaint):
+                self._dialect, self._call_id = vendor, re.compile(vendor.call_id)
+        if self._dialect is not self.target.vendor or not self._returns_reasoning:
+            self._form = self.origin, self._dialect.complaint, self._returns_reasoning
         super().do_without(complaint, query)
 
     def fields(self, query: Query, settings: ModelSettings, has_calls: bool) -> Json:
@@ -66,7 +80,7 @@ class Completions(Wire):
         if round.user:
             shown += contents(round.user)
         if shown:
-            if round.results and self.target.vendor.answers_results:
+            if round.results and self._dialect.answers_results:
                 items.append({"role": "assistant", "content": "OK."})
             texts = [part for part in shown if isinstance(part, str)]
             content = "\n\n".join(texts) if len(texts) == len(shown) else list(map(_part, shown))
@@ -74,25 +88,25 @@ class Completions(Wire):
         return items
 
     def _assistant(self, said: list[Message]) -> Json:
-        vendor = self.target.vendor
         # "" and not null: OpenAI takes both, and many chat templates fail on null.
         item: Json = {
+            **self._dialect.unsigned_message,
             "role": "assistant",
             "content": "\n\n".join([m.text for m in said if m.text.strip()]),
         }
         calls: list[Json] = []
         for message in said:
             own = self.own(message)
-            if "details" in own:
+            if "details" in own and self._returns_reasoning:
                 item["reasoning_details"] = own["details"]
-            elif "field" in own:
+            elif "field" in own and self._returns_reasoning:
                 item[own["field"]] = message.reasoning
             signed = own.get("calls")
             for position, call in enumerate(message.calls):
-                extra = signed.get(str(position), {}) if signed else vendor.unsigned_call
+                extra = signed.get(str(position), {}) if signed else self._dialect.unsigned_call
                 function = {"name": call.name, "arguments": call.arguments}
                 calls.append({"id": call.id, "type": "function", "function": function, **extra})
-        return {**vendor.unsigned_message, **item, "tool_calls": calls} if calls else item
+        return {**item, "tool_calls": calls} if calls else item
 
 
 def _function(**function: Any) -> Json:
