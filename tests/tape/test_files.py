@@ -183,6 +183,32 @@ async def test_a_full_disk_fails_the_commit_and_spoils_nothing(file_url, spawn):
         assert texts(await tapes.read("t")) == ["fits", "more"]
 
 
+async def test_a_full_disk_fails_a_turn_before_its_tool_acts(file_url, spawn):
+    body = """
+        import resource
+        import turnkit as tk
+        from turnkit.testing import ScriptedModel, Use
+
+        def act(text: str) -> None:
+            print("acted")
+
+        def fill(request):
+            resource.setrlimit(resource.RLIMIT_FSIZE, (1, resource.RLIM_INFINITY))
+            return Use("act", text="now")
+
+        with ScriptedModel(fill, Use("act", text="later"), "Done.") as model:
+            agent = tk.build("m", base_url=model.base_url, tools=[act], store=tapes).agent
+            try:
+                await agent.run("Go.", tape="t")
+            except StoreError:
+                print("refused")
+            resource.setrlimit(resource.RLIMIT_FSIZE, (resource.RLIM_INFINITY,) * 2)
+            print((await agent.run("Again.", tape="t")).status)
+    """
+    output, _ = await (await spawn(file_url, body)).communicate()
+    assert output.split() == [b"refused", b"acted", b"completed"]
+
+
 @pytest.mark.parametrize(
     ("change", "left"),
     [

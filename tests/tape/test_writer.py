@@ -3,6 +3,7 @@ import asyncio
 import pytest
 
 from turnkit.core.errors import LeaseLost, NotFound, StoreError, UsageError
+from turnkit.core.messages import Message
 from turnkit.tape import MarkTaken, Tapes
 from turnkit.tape.stores.memory import MemoryStore
 from turnkit.testing.stores import say, texts, write
@@ -210,3 +211,14 @@ async def test_memory_drops_only_idle_unnamed_tapes():
     with pytest.raises(NotFound, match="name the tape, or use a store"):
         await tapes.hold(idle[0])
     await writer.release()
+
+
+async def test_a_record_that_could_not_be_read_back_is_refused(tapes):
+    await write(tapes, "t", "a")
+    with pytest.raises(UsageError, match="name"):
+        await tapes.anchor("t", 5)
+    with pytest.raises(UsageError, match="role"):
+        await tapes.append("t", Message("system", "Be brief."))
+    with pytest.raises(UsageError, match="dict"):
+        await tapes.append("t", {"role": "user"})
+    assert (await tapes.info("t")).head == 1

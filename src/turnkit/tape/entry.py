@@ -101,6 +101,17 @@ class Draft(Value, frozen=True, gc=False):
         return Entry(id, self.kind, self.payload_json, self.meta_json, self.micros)
 
 
+def checked(record: Record) -> Record:
+    """Refuse what could not be read back, since it would fail every later turn on its tape."""
+    if type(record) not in KINDS:
+        raise UsageError(f"a {type(record).__name__} is not a class of turnkit.tape.records")
+    try:
+        msgspec.json.decode(encode(record), type=type(record))
+    except msgspec.DecodeError as error:
+        raise UsageError(f"a field is of the wrong type: {error}") from None
+    return record
+
+
 def draft(
     record: Record,
     turn_id: str | None = None,

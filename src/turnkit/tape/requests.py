@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
-from turnkit.core.errors import AlreadyDecided, NotFound, StoreError, UsageError
+from turnkit.core.errors import AlreadyDecided, NotFound, UsageError
 from turnkit.core.interactions import Allow, Answer, ApprovalRequest, Deny, Request
-from turnkit.tape.entry import draft
+from turnkit.tape.entry import checked, draft
 from turnkit.tape.keeper import Keeper
 from turnkit.tape.records import DECISION, PENDING, REQUEST, Asked, Decided, Deferred
 from turnkit.tape.store import END, Append, MarkTaken
@@ -75,13 +75,7 @@ async def decide(tapes: "Tapes", id: str, decision: Allow | Deny | Answer, by: s
     if expired := _expired(request):
         decision, by = Deny("The request expired before anyone decided."), "expiry"
     marks, clears = [DECISION + id], [PENDING + id, _expiry_mark(id)]
-    decided = draft(Decided(id, decision, by), request.turn_id, marks, clears)
-    try:
-        decided.numbered(0).record()  # One that cannot be read back would stop the turn for good.
-    except StoreError as error:
-        raise UsageError(
-            f"the decision has a field of the wrong type: {error.__context__}"
-        ) from None
+    decided = draft(checked(Decided(id, decision, by)), request.turn_id, marks, clears)
     try:
         head, _ = await tapes.store.append(Append(asked.tape, [decided], only_if=PENDING + id))
     except (MarkTaken, NotFound):

@@ -10,7 +10,7 @@ from typing import Literal, Self, overload
 from turnkit.core.errors import NotFound, UsageError
 from turnkit.core.interactions import Allow, Answer, Deny, Request
 from turnkit.tape import requests
-from turnkit.tape.entry import Entry, draft, now, to_micros
+from turnkit.tape.entry import Entry, checked, draft, now, to_micros
 from turnkit.tape.keeper import Keeper
 from turnkit.tape.records import KINDS, Anchor, Forked, Record
 from turnkit.tape.store import END, Append, Found, Marked, Query, TapeInfo, TapeStore, no_tape
@@ -93,7 +93,7 @@ class Tapes:
         clears: Sequence[str] = (),
     ) -> int:
         """Durably add an entry without the lease, making the tape if needed. Returns its id."""
-        append = Append(_name(name), [draft(record, turn_id, marks, clears)])
+        append = Append(_name(name), [draft(checked(record), turn_id, marks, clears)])
         head, _ = await self.store.append(append)
         Keeper.of(self.store).notice(name, head)
         return head
