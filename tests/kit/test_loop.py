@@ -166,3 +166,34 @@ async def test_a_store_that_cannot_be_written_stops_the_turn_before_any_tool(
     with pytest.raises(tk.StoreError):
         await build(tools=[act], store=f"sqlite:///{tmp_path}/file/tapes.db").agent.run("Go.")
     assert ran == []
+
+
+async def test_a_tool_cannot_cancel_the_caller_or_end_the_program(build, model):
+    async def waits() -> str:
+        future = asyncio.get_running_loop().create_future()
+        future.cancel()
+        return await future
+
+    def exits() -> str:
+        raise SystemExit(2)
+
+    model.play(Use("waits"), Use("exits"), "Sorry.")
+    assert (await build(tools=[waits, exits]).agent.run("Go.")).text == "Sorry."
+    cancelled, exited = model.requests[-1].results
+    assert "was cancelled" in cancelled
+    assert "sys.exit(2)" in exited
+
+
+def test_a_class_of_hooks_is_not_taken_for_an_instance():
+    with pytest.raises(tk.UsageError, match="instance"):
+        tk.PluginManager(tk.Hooks)
+
+
+async def test_nan_does_not_slip_past_a_threshold_for_approval(build, model):
+    @tk.tool(approval=lambda amount: amount > 50)
+    def pay(amount: float) -> str:
+        return "Paid."
+
+    model.play(Use("pay", amount="nan"), Use("pay", amount="5"), "Done.")
+    await build(tools=[pay]).agent.run("Pay.")
+    assert model.requests[-1].results == ["Argument `amount`: Expected a number.", "Paid."]

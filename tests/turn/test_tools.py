@@ -242,7 +242,7 @@ async def test_an_exception_is_a_failed_output(error, text):
     assert await call(tool(raising(error), timeout=60)) == ToolOutput(text, failed=True)
 
 
-@pytest.mark.parametrize("error", [Parked(), asyncio.CancelledError(), LeaseLost("taken over")])
+@pytest.mark.parametrize("error", [Parked(), LeaseLost("taken over")])
 async def test_what_ends_the_turn_propagates(error):
     with pytest.raises(type(error)):
         await call(raising(error))
@@ -318,3 +318,12 @@ async def test_a_subclass_gives_its_own_schema():
     keys = Keys(ToolSpec("keys", "", {"type": "object"}))
     assert one(keys).describe("1", {"a": 1}, ".").standing == "judged"
     assert (await call(keys, b=1, a=2)).text == '["a","b"]'
+
+
+async def test_cancelling_the_caller_cancels_the_tool():
+    async def wait() -> None:
+        asyncio.current_task().cancel()
+        await asyncio.Event().wait()
+
+    with pytest.raises(asyncio.CancelledError):
+        await asyncio.create_task(toolset([wait])["wait"].invoke({}, Context()))

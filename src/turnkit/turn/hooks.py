@@ -64,7 +64,7 @@ class PluginManager(Hooks):
     """Several plugins as one. They run in order, and close in reverse."""
 
     def __init__(self, plugins: Hooks | Iterable[Hooks] = (), *more: Hooks) -> None:
-        self.plugins = [*([plugins] if isinstance(plugins, Hooks) else plugins), *more]
+        self.plugins = [*(plugins if isinstance(plugins, Iterable) else [plugins]), *more]
         for plugin in self.plugins:
             if not isinstance(plugin, Hooks):
                 raise UsageError(f"a plugin must be an instance of tk.Hooks, not {plugin!r}")

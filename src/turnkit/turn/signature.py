@@ -2,6 +2,7 @@
 
 import contextlib
 import inspect
+import math
 from collections.abc import Callable
 from functools import partial
 from types import SimpleNamespace, UnionType
@@ -82,7 +83,10 @@ class Signature:
         for name, convert in self._converters.items():
             if name in input:
                 try:
-                    arguments[name] = convert(input[name])
+                    arguments[name] = value = convert(input[name])
+                    # A quoted "nan" is above no threshold, so it would slip past `approval`.
+                    if isinstance(value, float) and math.isnan(value):
+                        raise ShapeError("Expected a number")
                 except ShapeError as error:
                     mistakes.append(f"Argument `{name}`: {error}.")
             elif name in self._defaults:

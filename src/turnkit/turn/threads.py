@@ -44,6 +44,8 @@ class _Job:
         start = time.perf_counter()
         try:
             self.value = self.context.run(self.function)
+        except SystemExit as error:  # As in any thread, `sys.exit` does not end the program.
+            self.error = RuntimeError(f"the function called sys.exit({error.code!r})")
         except BaseException as error:
             self.error = error
         self.seconds = time.perf_counter() - start

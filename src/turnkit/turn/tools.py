@@ -96,6 +96,10 @@ class Tool:
                 return _output(await self.run(input, context))
         except (ToolError, ShapeError) as error:
             text = str(error)
+        except asyncio.CancelledError:
+            if (task := asyncio.current_task()) is None or task.cancelling():
+                raise
+            text = "Something that the tool waited for was cancelled."
         except Exception as error:
             # Without a result it is this turn's own failure, met in `ctx.ask` or the like,
             # and no model can mend it. With one, it is the ending of a turn that the tool ran.
