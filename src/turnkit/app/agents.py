@@ -51,13 +51,14 @@ async def open_agent(spec: AgentSpec, tapes: tk.Tapes) -> AsyncIterator[tk.Agent
         shared["name"] = spec.name
     if spec.provider == EMBEDDED:
         from turnkit.plugins import Workspace
+        from turnkit.plugins.planner import Planner
 
         async with tk.build(
             spec.model,
             base_url=spec.base_url,
             api_key=spec.api_key,
             store=tapes,
-            hooks=Workspace(),
+            hooks=[Workspace(), Planner()],
             **shared,
         ) as kit:
             yield kit.agent
