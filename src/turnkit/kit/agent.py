@@ -52,7 +52,7 @@ class EmbeddedAgent(Agent):
                 raise UsageError(f"{option} must be 1 or more, not {value!r}")
         super().__init__(name, client.tapes, setup)
         self.client, self.max_steps, self.context_window = client, max_steps, context_window
-        self._specs = tuple(tool.spec for tool in setup.tools.values())
+        self._specs = setup.specs
         self._system = BASE_PROMPT
         self._mcp: McpTools | None = None
         if setup.mcp_servers:

@@ -114,7 +114,8 @@ async def _in_order(turn: Turn, toolbox: Toolbox, uses: Iterable[ToolUse]) -> No
             await turn.reject(Call(use.id, use.name), mistake)
             continue
         if (tool := toolbox.tools.get(use.name)) is None:
-            mistake = f"There is no such tool. The tools are: {', '.join(toolbox.tools) or 'none'}."
+            names = ", ".join(spec.name for spec in toolbox.specs) or "none"
+            mistake = f"There is no such tool. The tools are: {names}."
             await turn.reject(Call(use.id, use.name, input=input), mistake)
         elif await turn.use(tool, use.id, input) is None:
             return

@@ -28,7 +28,7 @@ class Toolbox:
 
     def __init__(self, turn: Turn, specs: tuple[ToolSpec, ...], mcp: "McpTools | None") -> None:
         self.tools, self.specs = turn.setup.tools, specs
-        self._mcp = mcp
+        self._turn, self._mcp = turn, mcp
         self._remote: tuple[Tool, ...] = ()
         self._given = turn.setup.tools
         if turn.desk.answers_questions:
@@ -39,7 +39,10 @@ class Toolbox:
     async def current(self, view: View) -> "Toolbox":
         if view.has_cut_results and "read_result" not in self.tools:
             self._add(_own(read_result))
-        if self._mcp and (remote := await self._mcp.tools()) is not self._remote:
+        turn = self._turn
+        changing = await turn.hook(turn.setup.hooks.current_tools(turn.context()))
+        remote = (*(await self._mcp.tools() if self._mcp else ()), *changing)
+        if remote != self._remote:
             self._remote = remote
             self._list()
         return self
@@ -50,7 +53,7 @@ class Toolbox:
 
     def _list(self) -> None:
         self.tools = {tool.spec.name: tool for tool in self._remote} | self._given
-        self.specs = tuple(tool.spec for tool in self.tools.values())
+        self.specs = tuple(tool.spec for tool in self.tools.values() if tool.listed)
 
 
 @cache

@@ -1,7 +1,7 @@
 """The places where a program or a plugin steps into a turn."""
 
 from collections.abc import Callable, Iterable, Sequence
-from contextlib import AsyncExitStack
+from contextlib import AbstractContextManager, AsyncExitStack, ExitStack, nullcontext
 from typing import TYPE_CHECKING, Any
 
 from turnkit.core.calls import Call
@@ -17,6 +17,8 @@ if TYPE_CHECKING:
 
 Intervention = Allow | Deny | dict[str, Any] | None
 
+_NO_SCOPE = nullcontext()
+
 
 class Hooks:
     """Does nothing. Subclass it, and override what you need."""
@@ -24,6 +26,18 @@ class Hooks:
     def tools(self) -> "Iterable[Tool | Callable[..., Any]]":
         """Tools to offer. Asked once, when the agent is made."""
         return ()
+
+    async def current_tools(self, ctx: Context[Any]) -> "Sequence[Tool]":
+        """Tools that may change. Asked before each step of the loop, and once a turn on a CLI."""
+        return ()
+
+    def around_turn(self, ctx: Context[Any]) -> AbstractContextManager[object]:
+        """Entered in the turn's task as it starts or resumes, and left once it has ended."""
+        return _NO_SCOPE
+
+    def around_call(self, ctx: Context[Any]) -> AbstractContextManager[object]:
+        """Entered while a Python tool runs, in its task."""
+        return _NO_SCOPE
 
     def secrets(self) -> Iterable[str]:
         """Strings to keep off the tape and out of events. Asked at the start of each turn."""
@@ -71,6 +85,15 @@ class PluginManager(Hooks):
 
     def tools(self) -> "Iterable[Tool | Callable[..., Any]]":
         return [tool for plugin in self.plugins for tool in plugin.tools()]
+
+    async def current_tools(self, ctx: Context[Any]) -> "Sequence[Tool]":
+        return [tool for plugin in self.plugins for tool in await plugin.current_tools(ctx)]
+
+    def around_turn(self, ctx: Context[Any]) -> AbstractContextManager[object]:
+        return _entered(plugin.around_turn(ctx) for plugin in self.plugins)
+
+    def around_call(self, ctx: Context[Any]) -> AbstractContextManager[object]:
+        return _entered(plugin.around_call(ctx) for plugin in self.plugins)
 
     def secrets(self) -> Iterable[str]:
         return [secret for plugin in self.plugins for secret in plugin.secrets()]
@@ -133,6 +156,13 @@ class PluginManager(Hooks):
 
     async def __aexit__(self, *_: object) -> None:
         await self.close()
+
+
+def _entered(scopes: Iterable[AbstractContextManager[object]]) -> AbstractContextManager[object]:
+    with ExitStack() as stack:
+        for scope in scopes:
+            stack.enter_context(scope)
+        return stack.pop_all()
 
 
 class Redact(Hooks):

@@ -5,7 +5,7 @@ import inspect
 import os
 import re
 import shlex
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial, wraps
 from types import CoroutineType
 from typing import Any, TypedDict, TypeVar, Unpack, cast, get_args, overload
@@ -52,6 +52,9 @@ class ToolOutput(Value, frozen=True):
 class Tool:
     """A tool with a given schema. A subclass supplies `run`, and may refine `describe`."""
 
+    listed = True
+    """Whether the model is told of it. If not, another tool forwards to it."""
+
     def __init__(
         self,
         spec: ToolSpec,
@@ -77,6 +80,10 @@ class Tool:
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.spec.name!r})"
+
+    def forward(self, input: dict[str, Any]) -> "tuple[Tool, dict[str, Any]]":
+        """The tool that a call is really for, and its arguments. Raises `ShapeError` if none is."""
+        return self, input
 
     def describe(self, call_id: str, input: dict[str, Any], cwd: str) -> Call:
         """The call as the gate judges it. Raises `ShapeError` if the input has a mistake."""
@@ -120,6 +127,8 @@ def _output(result: object) -> ToolOutput:
             return result
         case Image() | File():
             return ToolOutput("", (result,))
+        case Iterator():
+            raise TypeError("a tool returns a value, not a generator")
         case list() | tuple() if any(isinstance(part, Attachment) for part in result):
             texts = (_output(part).text for part in result if not isinstance(part, Attachment))
             attachments = tuple(part for part in result if isinstance(part, Attachment))
