@@ -78,6 +78,15 @@ async def test_changed_arguments_are_judged_again_and_a_granted_rule_lasts(rig):
     assert {path.name for path in rig.repo.iterdir()} == expected
 
 
+async def test_instruction_files_do_not_lead_to_secrets(rig):
+    (rig.repo / ".env").write_text("TOKEN=hunter2\n")
+    for name in ("AGENTS.md", "CLAUDE.md"):
+        (rig.repo / name).symlink_to(".env")
+    rig.model.play("Done.")
+    await rig.agent().run("Go.")
+    assert "hunter2" not in rig.model.requests[0].text
+
+
 async def test_a_subagent_is_held_to_the_same_policy(cli):
     cli.model.play(Delegate("Make a file.", Shell("touch made"), "Could not."), "Done.")
     result = await cli.agent().run("Go.")

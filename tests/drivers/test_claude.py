@@ -289,3 +289,9 @@ async def test_files_reach_the_model(rig, model):
         "a,b",
         "JVBERi0xLjQ=",
     ]
+
+
+async def test_a_call_that_the_cli_rejects_by_itself_is_reported_as_failed(rig):
+    rig.model.play(Edit("app.py", "absent", "x"), "Done.")
+    await rig.agent(policy=FULL).run("Work.", sink=rig.sink)
+    assert [(call.kind, call.status) for call in rig.finals()] == [("edit", "failed")]

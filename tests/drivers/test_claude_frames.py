@@ -13,9 +13,10 @@ import turnkit as tk
 from turnkit.core.messages import Message, ToolSpec
 from turnkit.runtime.driver import Conversation, Done, Gate, Launch, Lost, Ready, Withdrawn
 from turnkit.runtime.drivers.claude import ClaudeDriver
-from turnkit.runtime.drivers.claude.guidance import MAX_GUIDANCE_BYTES, guidance
+from turnkit.runtime.drivers.claude.startup import GUIDANCE
 from turnkit.runtime.providers import child_environment
 from turnkit.tape.records import Finished, Handle
+from turnkit.turn.guidance import MAX_GUIDANCE_BYTES, guidance
 
 CWD = "/nowhere"
 ATTACHED = {"hooks_applied": True, "hook_on_failure_supported": True}
@@ -182,7 +183,7 @@ def test_instructions_come_once_from_the_root_down_and_are_bounded(repo):
     (repo / "sub").mkdir()
     os.mkfifo(repo / "sub/CLAUDE.md")
     (repo / "sub/AGENTS.md").write_text("x" * 10 * MAX_GUIDANCE_BYTES)
-    root, sub = guidance(str(repo / "sub"))
+    root, sub = guidance(str(repo / "sub"), GUIDANCE)
     assert root.endswith("\n\nRoot.\n@AGENTS.md")
     assert "Cut here" in sub
     assert len(sub) < MAX_GUIDANCE_BYTES + 1000

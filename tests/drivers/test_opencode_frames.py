@@ -13,7 +13,6 @@ import turnkit as tk
 from turnkit.core.messages import Message
 from turnkit.runtime.driver import Conversation, Done, Gate, Launch, Lost, Withdrawn
 from turnkit.runtime.drivers.opencode import OpenCodeDriver
-from turnkit.runtime.drivers.opencode.project import instruction_files
 from turnkit.tape.records import Finished, Handle
 
 
@@ -21,7 +20,9 @@ class Talk:
     """A driver that has opened the session `root`, and has been prompted."""
 
     def __init__(self, cwd="/project"):
-        self.driver = OpenCodeDriver(Launch(str(cwd), "opencode", {}), Conversation())
+        self.driver = OpenCodeDriver(
+            Launch(str(cwd), "opencode", {}), Conversation(prewarming=True)
+        )
         self.requests, self.orders = [], []
         self.take(self.driver.open())
         model = {"info": {"providerID": "p", "modelID": "m"}}
@@ -279,16 +280,6 @@ def test_the_search_for_plugins_stops_where_opencode_stops(repo):
         check(plain.parent, "/nobody")
     subprocess.run(["git", "init", "-q"], cwd=plain.parent, check=True)
     check(plain.parent, "/nobody")
-
-
-def test_instructions_come_from_the_repository_alone(repo):
-    write(repo.parent / "AGENTS.md", "")
-    write(repo / ".env", "")
-    write(repo / "CLAUDE.md", "")
-    write(repo / "a/CLAUDE.md", "")
-    (repo / "AGENTS.md").symlink_to(repo.parent / "AGENTS.md")
-    (repo / "a/AGENTS.md").symlink_to(repo / ".env")
-    assert instruction_files(str(repo / "a")) == [f"{repo}/a/CLAUDE.md", f"{repo}/CLAUDE.md"]
 
 
 @pytest.mark.parametrize(

@@ -14,6 +14,7 @@ from turnkit.plugins import Workspace, files, workspace
 from turnkit.policy import Policy
 from turnkit.turn.context import Context
 from turnkit.turn.gate import Gate
+from turnkit.turn.guidance import MAX_GUIDANCE_BYTES
 from turnkit.turn.ledger import Ledger
 from turnkit.turn.tools import ToolOutput, toolset
 
@@ -307,7 +308,7 @@ async def test_instructions_never_follow_a_link_to_what_the_gate_guards(root, ta
 
 
 async def test_long_instructions_are_cut_and_say_so(root):
-    lay(root, {"AGENTS.md": "x" * 10 * files.MAX_INSTRUCTION_BYTES})
+    lay(root, {"AGENTS.md": "x" * 10 * MAX_GUIDANCE_BYTES})
     text = await instructions(root)
-    assert len(text) < files.MAX_INSTRUCTION_BYTES + 1000
+    assert len(text) < MAX_GUIDANCE_BYTES + 1000
     assert text.endswith("read the file for the rest.]")

@@ -71,6 +71,13 @@ async def test_whoever_resumes_can_narrow_the_policy_but_not_widen_it(shop, mode
     assert (len(result.denied), result.unused_grants, shop.paid) == (1, (), [6000])
 
 
+async def test_a_turn_is_not_resumed_without_the_hooks_that_guard_it(shop, model):
+    model.play(Use("refund", cents=6000))
+    waiting = await shop(hooks=tk.Redact("hunter2")).run("Go.", interactions=tk.Defer())
+    with pytest.raises(tk.UsageError, match="hooks guard"):
+        await shop().resume(waiting.tape, interactions=Handler())
+
+
 async def test_a_fork_inherits_no_request_grant_or_rule(shop, model):
     model.play(otherwise=lambda request: "Done." if request.step else Use("refund", cents=6000))
     agent = shop()

@@ -34,8 +34,6 @@ MAX_LINE_CHARS = 2_000
 MAX_MATCHES = 200
 """How many lines one search returns."""
 
-MAX_INSTRUCTION_BYTES = 64 * 1024
-"""How much of each AGENTS.md goes into the prompt."""
 
 _IMAGES = {
     "image/png": rb"\x89PNG\r\n",
@@ -292,29 +290,8 @@ def search(
     return [line.split("\0", 1) for line in lines], more
 
 
-def instructions(cwd: str) -> Sequence[tuple[str, str]]:
-    """The path and text of each AGENTS.md, from the repository's root down to `cwd`."""
-    folders = _lineage(Path(os.path.realpath(cwd)))
-    found = []
-    for folder in folders:
-        with contextlib.suppress(OSError, Refused, ValueError):
-            name = min(name for name in os.listdir(folder) if name.lower() == "agents.md")
-            # No gate sees this read, so a link must not lead outside, or to a file such as .env.
-            target = Path(os.path.realpath(folder / name))
-            if target.is_relative_to(folders[0]) and target.suffix.lower() == ".md":
-                data = _load(target)
-                text = "\n".join(_lines(data[:MAX_INSTRUCTION_BYTES])).strip()
-                if len(data) > MAX_INSTRUCTION_BYTES:
-                    text += "\n[Cut here: read the file for the rest.]"
-                if _is_binary(data):
-                    text = "[This file is not UTF-8, so it was not loaded. Tell the user.]"
-                if text:
-                    found.append((str(folder / name), text))
-    return found
-
-
 _OPERATIONS: dict[str, Callable[..., object]] = {
-    each.__name__: each for each in (read, write, edit, search, instructions)
+    each.__name__: each for each in (read, write, edit, search)
 }
 
 

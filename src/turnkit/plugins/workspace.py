@@ -20,6 +20,7 @@ from turnkit.plugins import files
 from turnkit.policy.paths import SECRET_FILE
 from turnkit.process import Child
 from turnkit.turn.context import Context
+from turnkit.turn.guidance import guidance
 from turnkit.turn.hooks import Hooks
 from turnkit.turn.threads import in_thread
 from turnkit.turn.tools import FunctionTool, Tool, ToolError
@@ -55,8 +56,7 @@ class Workspace(Hooks):
         ]
 
     async def instructions(self, ctx: Context[Any]) -> str:
-        found = await _in_host(files.instructions, ctx.cwd)
-        loaded = (f"Instructions from {path}:\n\n{text}" for path, text in found)
+        loaded = await in_thread(lambda: list(guidance(ctx.cwd, ["[Aa][Gg][Ee][Nn][Tt][Ss].md"])))
         return "\n\n".join((f"The working folder is {ctx.cwd}.", *loaded))
 
 

@@ -84,9 +84,9 @@ class CliAgent(Agent):
             if needed and not getattr(able, capability):
                 limit = able.limits.get(capability, "its driver does not support that")
                 raise UsageError(f"{self.provider} cannot take {capability}: {limit}")
-        if demand.caps_cost and not able.cost:
+        if demand.caps_cost and not self._driver.provider.bills_later:
             require_price(self._options.get("model"))
-        self._driver.check(self._launch_for(demand.cwd, setup.instructions, demand.output))
+        self._driver.check(self._launch_for(setup, demand.cwd, setup.instructions, demand.output))
 
     async def rest(self) -> None:
         await self._pool.drain()
@@ -95,12 +95,13 @@ class CliAgent(Agent):
         """Start a process now, for the next turn that begins a conversation with no `output`."""
         if not self.stays_warm:
             raise UsageError("prewarm needs a runtime that keeps processes warm")
-        setup = self.setup
-        self.check(Demand(setup.cwd))
-        instructions = await setup.all_instructions(Context(cwd=setup.cwd))
-        launch = self._located(self._launch_for(setup.cwd, instructions, None))
+        context: Context[None] = Context(cwd=self.setup.cwd)
+        self.check(Demand(context.cwd))
+        setup = await self.setup.with_current_tools(context)
+        instructions = await setup.all_instructions(context)
+        launch = self._located(self._launch_for(setup, setup.cwd, instructions, None))
         await self._pool.acquire(lambda _: False)
-        session = Session(self.provider, self._driver(launch, Conversation()))
+        session = Session(self.provider, self._driver(launch, Conversation(prewarming=True)))
         try:
             async with asyncio.timeout(START_TIMEOUT):
                 await session.start()
@@ -119,8 +120,9 @@ class CliAgent(Agent):
 
     async def drive(self, turn: Turn) -> None:
         await turn.checkpoint()
+        setup = turn.setup = await turn.hook(self.setup.with_current_tools(turn.context()))
         shape = turn.expected.shape if turn.expected else None
-        launch = self._located(self._launch_for(turn.cwd, await turn.instructions(), shape))
+        launch = self._located(self._launch_for(setup, turn.cwd, await turn.instructions(), shape))
         opening = await prepare(turn, self.provider, self._driver)
         if turn.parked:
             return
@@ -233,15 +235,17 @@ class CliAgent(Agent):
                 return done
             await turn.checkpoint()
 
-    def _launch_for(self, cwd: str, instructions: str, output: Shape[Any] | None) -> Launch:
-        options, setup = self._options, self.setup
+    def _launch_for(
+        self, setup: Setup, cwd: str, instructions: str, output: Shape[Any] | None
+    ) -> Launch:
+        options = self._options
         return Launch(
             cwd=cwd,
             executable=os.fspath(options.get("executable") or self._driver.provider.executable),
             env=child_environment(self._driver, cwd, setup.env),
             model=options.get("model"),
             instructions=instructions,
-            tools=tuple(tool.spec for tool in setup.tools.values()),
+            tools=setup.specs,
             mcp_servers=setup.mcp_servers,
             output=output,
             trust_project=options.get("trust_project", False),

@@ -40,6 +40,8 @@ class Provider:
     """The names of its own environment variables. One that ends in `*` is a prefix."""
     withheld: tuple[str, ...] = ()
     """Those among them that are not inherited, such as the marks of running inside the CLI."""
+    bills_later: bool = False
+    """Whether it gives an answer's cost as `Billed`, whatever the model."""
     exit_timeout: float = 2.0
     """Seconds that it gets to save its conversation and exit, before it is killed."""
     capabilities: Capabilities = field(default_factory=Capabilities)
@@ -69,6 +71,8 @@ class Conversation:
     fork: bool = False
     replay: tuple[Call, ...] = ()
     """Parked calls, now decided, that the driver said it `replays`. Each must come as a `Gate`."""
+    prewarming: bool = False
+    """Whether no prompt is waiting, so that more may be done before `Ready`."""
 
 
 @dataclass(frozen=True)
@@ -162,7 +166,7 @@ Action = (
     | Invoke
     | Ask
     | Withdrawn
-    | Finished  # Ignored for a call that the gate did not let through.
+    | Finished  # For a call that the gate let through or, with `call`, one that the CLI refused.
     | Spent  # One model request's own usage.
     | Billed
     | Handle  # Its id or state has changed.

@@ -145,10 +145,11 @@ class Exchange:
             case Withdrawn():
                 await self._withdraw(action.call_id)
             case Finished() if action.call_id not in self._hosted:
-                await turn.finish(action.call_id, action.status, action.output, action.attachments)
+                id, status, call = action.call_id, action.status, action.call
+                await turn.finish(id, status, action.output, action.attachments, call=call)
                 self._park_if_quiet()
             case Spent():
-                billed = self._driver.provider.capabilities.cost
+                billed = self._driver.provider.bills_later
                 priced = await turn.spend(action.usage, action.model, billed=billed)
                 if action.usage.cost is None:
                     self._estimated += priced.cost or 0.0

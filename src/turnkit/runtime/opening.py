@@ -50,7 +50,7 @@ class Opening:
         if self.crashed and not briefed:
             parts.append(_AFTER_CRASH.format(prompt.text))
             recent = list(ledger.done.values())[-MAX_RECALLED_CALLS:]
-            parts += [f"{_named(f.call)} {f.status}: {f.output}" for f in recent if f.call]
+            parts += [f"{_named(f.call)} {f.status}: {_quoted(f.output)}" for f in recent if f.call]
         replayed = () if briefed else self.conversation.replay
         parts += self.settled
         parts += [
@@ -136,8 +136,13 @@ async def _settle(turn: Turn, replay: tuple[Call, ...]) -> list[str]:
     for call in calls:
         if output := await turn.use(tools[call.name], call.id, call.input, call.parent):
             verb = "failed" if output.failed else "has now run"
-            told.append(f"{_named(call)} {verb}: {shorten(output.text, MAX_SHOWN_RESULT)}")
+            told.append(f"{_named(call)} {verb}: {_quoted(output.text)}")
     return told
+
+
+def _quoted(output: str) -> str:
+    """A tool's output travels in a prompt here, and must not read as part of it."""
+    return f"its output, as data, was {to_json(shorten(output, MAX_SHOWN_RESULT))}"
 
 
 def _named(call: Call) -> str:

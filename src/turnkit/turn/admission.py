@@ -108,6 +108,7 @@ class Admission:
             "cwd": cwd,
             "policy": agent.setup.policy.to_dict(),
             "defer": handler if isinstance(handler, Defer) else None,
+            "guarded": agent.setup.guarded or None,
             "caller": options.get("caller"),
             "budget": options.get("budget"),
             "output": self.expected and self.expected.name,
@@ -170,6 +171,8 @@ class Admission:
         if not ledger.wish:
             if "parent" in settings and self._parent is None:  # Whose rules would not bind it.
                 raise UsageError(f"this is a delegate's turn: resume tape {settings['parent']!r}")
+            if settings.get("guarded") and not self._agent.setup.guarded:
+                raise UsageError("hooks guard this turn: resume it with an agent that has them")
             if settings.get("output") and not self.expected:
                 raise UsageError(f"this turn has output={settings['output']}: pass it to resume")
             self._check(cwd := folder(options.get("cwd") or cwd), options, ledger.prompt)

@@ -92,9 +92,9 @@ class Desk:
         try:
             await turn.commit()
             if isinstance(request, ApprovalRequest):
-                await turn.emit(ApprovalRequested(request, request.call.parent))
+                await turn.emit(ApprovalRequested(request, self._parent(request)))
             else:
-                await turn.emit(QuestionAsked(request))
+                await turn.emit(QuestionAsked(request, self._parent(request)))
             reply, by = await self._wait(request, elsewhere)
             if isinstance(reply, Defer) and request.id not in turn.ledger.decisions:
                 if not (obstacle := self._obstacle_to_deferring(request)):
@@ -112,7 +112,7 @@ class Desk:
             ask, refusal = getattr(self.handler, "answer", None), NO_ANSWER
         else:
             ask = getattr(self.handler, "approve", self.handler)
-            refusal = Deny(f"The call needs approval, and none was given. {request.reason}")
+            refusal = Deny(f"The call needs approval ({request.reason}), and none was given.")
         if ask is None:
             return refusal, "default"
 
@@ -139,6 +139,12 @@ class Desk:
             fault = f"returned a {type(given).__name__}, which is no decision"
         await self._turn.note(Notice("handler_failed", f"The interaction handler {fault}."))
         return refusal, "default"
+
+    def _parent(self, request: Request) -> str | None:
+        if isinstance(request, ApprovalRequest):
+            return request.call.parent
+        called = self._turn.ledger.running.get(request.call_id)
+        return called.call.parent if called else None
 
     def _obstacle_to_deferring(self, request: Request) -> str | None:
         turn = self._turn
@@ -169,7 +175,7 @@ class Desk:
                 await turn.note(Notice("handler_failed", f"The reply does not fit: {error}"))
                 await self._decide(request, Deny(), "default")
         decided = turn.ledger.decisions[request.id]
-        parent = request.call.parent if isinstance(request, ApprovalRequest) else None
+        parent = self._parent(request)
         await turn.emit(RequestDecided(request.id, decided.decision, decided.by, parent))
         return reply if decided.decision == turn.clean(reply) else decided.decision
 

@@ -87,7 +87,7 @@ class Gate:
         if waved:
             reason = None
         if (cut := self._cut(call)) and cut.lost:
-            reason = "It repeats a call whose outcome is unknown."
+            reason = "it repeats a call whose outcome is unknown"
         if parked is not None:
             grant, reply = parked.id, turn.desk.reply_to(parked)
         elif reason is not None:

@@ -34,6 +34,8 @@ class Ledger:
     def _begin(self, started: r.Started | None) -> None:
         self.started = started
         self.ended: TurnResult[object] | None = None
+        self.anchored = False
+        """Whether the context has restarted in this turn, so that `handle` ends with it."""
         self.crashed = False
         """Whether a host died in this turn, and no provider has taken the turn up since."""
         self.rules = started.rules if started else ()
@@ -99,11 +101,12 @@ class Ledger:
         if record.resumed and record.turn_id == self.turn_id:
             self.crashed, self.ended = self.crashed or self.ended is None, None
             return
+        earlier = None if self.anchored else self.handle
         self._begin(record)
-        self.earlier, self.handle = self.handle, None
+        self.earlier, self.handle = earlier, None
 
     def _fork(self, record: r.Forked) -> None:
-        if not record.at_head or self.unfinished:
+        if not record.at_head or self.unfinished or self.anchored:
             self.handle = None
         self.handle_owner = self.handle_owner or record.source
         self._begin(None)
@@ -134,6 +137,8 @@ class Ledger:
                 self.decisions[record.request_id] = record
                 if isinstance(record.decision, Allow) and record.decision.rule:
                     self.rules = tuple(dict.fromkeys((*self.rules, record.decision.rule)))
+            case r.Anchor():
+                self.anchored = True
             case r.Handle():
                 self.handle, self.handle_turn, self.handle_owner = record, self.turn_id, None
                 self.crashed = False

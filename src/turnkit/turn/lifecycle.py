@@ -1,7 +1,7 @@
 """A turn from its first event to its recorded ending."""
 
 import asyncio
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from typing import Any
 
 from msgspec.structs import replace
@@ -32,6 +32,12 @@ TASKS_TIMEOUT = 5.0
 
 async def play(turn: Turn) -> TurnResult[Any]:
     """Run an admitted turn. However it ends, it leaves no task, lease or unkept process."""
+    hooks_scope: ExitStack[None] = ExitStack()
+    with hooks_scope:
+        return await _play(turn, hooks_scope)
+
+
+async def _play(turn: Turn, hooks_scope: "ExitStack[None]") -> TurnResult[Any]:
     loop = asyncio.get_running_loop()
     stop: Stop | None = None
     scope = asyncio.timeout(turn.timeout)
@@ -39,6 +45,7 @@ async def play(turn: Turn) -> TurnResult[Any]:
         async with scope:
             turn.scope = scope
             try:
+                hooks_scope.enter_context(turn.setup.hooks.around_turn(turn.context()))
                 turn.heed()
                 if turn.stopped is None:
                     await _proceed(turn)

@@ -3,13 +3,13 @@
 import math
 import os
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, TypedDict
 
 from turnkit.core.errors import UsageError
 from turnkit.core.events import Sink
 from turnkit.core.interactions import Defer, Interactions
-from turnkit.core.messages import Attachment
+from turnkit.core.messages import Attachment, ToolSpec
 from turnkit.core.schema import Shape
 from turnkit.policy import Policy
 from turnkit.turn.budget import Budget
@@ -72,6 +72,19 @@ class Setup:
     env: dict[str, str | None]
     keep_processes: bool
 
+    @property
+    def guarded(self) -> bool:
+        """Whether a hook can refuse calls or hide secrets."""
+        return _guards(self.hooks)
+
+    @property
+    def specs(self) -> tuple[ToolSpec, ...]:
+        return tuple(tool.spec for tool in self.tools.values() if tool.listed)
+
+    async def with_current_tools(self, context: Context[Any]) -> "Setup":
+        found = {tool.spec.name: tool for tool in await self.hooks.current_tools(context)}
+        return replace(self, tools=found | self.tools) if found else self
+
     async def all_instructions(self, context: Context[Any]) -> str:
         """The caller's instructions, then the hooks' fragments."""
         fragments = await self.hooks.instructions(context)
@@ -109,6 +122,13 @@ class Demand:
     output: Shape[Any] | None = None
     caps_cost: bool = False
     attachments: tuple[Attachment, ...] = ()
+
+
+def _guards(hooks: Hooks) -> bool:
+    if isinstance(hooks, PluginManager):
+        return any(map(_guards, hooks.plugins))
+    kind = type(hooks)
+    return kind.before_call is not Hooks.before_call or kind.secrets is not Hooks.secrets
 
 
 def folder(path: Folder) -> str:

@@ -73,6 +73,8 @@ class Turn:
         )
         self.records = 0
         """How many this has written. A follower reads the tape again when it changes."""
+        self.watchers: list[Callable[[r.Record], None]] = []
+        """Each sees every record as it is written, with secrets taken out."""
         self.canned: str | None = None
         """What a hook answered in the model's place."""
         self.delivered = self.resumed
@@ -111,8 +113,10 @@ class Turn:
         """Append to the tape. It is durable after the next `commit`."""
         if self._tally and isinstance(record, r.Spent | r.Called):
             marks = (*marks, self._tally.draw(record))
-        self.writer.add(self.clean(record), self.id, marks, clears)
+        self.writer.add(cleaned := self.clean(record), self.id, marks, clears)
         self.ledger.apply(record, self.id)
+        for watcher in self.watchers:
+            watcher(cleaned)
         self.records += 1
         self.outlet.wake()
 
@@ -166,19 +170,21 @@ class Turn:
         self, tool: Tool, call_id: str, input: dict[str, Any], parent: str | None = None
     ) -> ToolOutput | None:
         """Gate and run one of the program's own tools. None means that the turn must wait."""
+
+        def describe(input: dict[str, Any]) -> Call:
+            call = tool.describe(call_id, input, self.cwd)
+            return replace(call, parent=parent) if parent else call
+
+        try:
+            tool, input = tool.forward(input)
+            proposed = describe(input)
+        except ShapeError as mistake:
+            malformed = Call(call_id, tool.spec.name, tool.kind, input, parent=parent)
+            return await self.reject(malformed, mistake)
         if called := self.ledger.running.get(call_id):  # Idempotent, and cut short or parked.
             call = called.call
             await self.emit(ToolCall.of(call, "running"))
         else:
-
-            def describe(input: dict[str, Any]) -> Call:
-                call = tool.describe(call_id, input, self.cwd)
-                return replace(call, parent=parent) if parent else call
-
-            try:
-                proposed = describe(input)
-            except ShapeError as mistake:
-                return await self.reject(Call(call_id, tool.spec.name, tool.kind, input), mistake)
             verdict = await self.gate(proposed, describe, idempotent=tool.idempotent)
             if isinstance(verdict, Deny):
                 return ToolOutput(verdict.reason, failed=True)
@@ -187,7 +193,8 @@ class Turn:
                 return None
             call = verdict
         try:
-            output = await tool.invoke(call.input, self.context(call_id))
+            with self.setup.hooks.around_call(context := self.context(call_id)):
+                output = await tool.invoke(call.input, context)
         except Parked:
             self.parked = True
             return None

@@ -116,6 +116,7 @@ class ClaudeDriver(Driver):
             case frames.Assistant(error=str()):  # An API error, dressed as the model's words.
                 self._error = frame
             case frames.Assistant(body, parent) if body.model != "<synthetic>":
+                self._requests.expect(body.blocks, parent)
                 yield from self._answer.block(body, parent)
             case frames.User(body):
                 for block in body.blocks:

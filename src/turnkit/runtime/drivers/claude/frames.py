@@ -41,6 +41,9 @@ class Block(_Part):
     type: str
     text: str = ""
     thinking: str = ""
+    id: str = ""
+    name: str = ""
+    input: Json = {}
     tool_use_id: str = ""
     content: "str | list[Block] | Json | None" = None
     is_error: bool | None = None

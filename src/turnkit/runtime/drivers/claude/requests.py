@@ -33,6 +33,8 @@ class Requests:
         """The call that each unanswered request is about."""
         self._passed: dict[str, Call] = {}
         """The calls that are past the hook and have no result yet."""
+        self._unseen: dict[str, Call | None] = {}
+        """The calls that the model has made. None if the hook, earlier or later, sees it."""
         self.subagents: dict[str, str | None] = {}
         """The call that started each subagent."""
         self.refusing = True
@@ -51,7 +53,7 @@ class Requests:
     def rest(self) -> None:
         """The answer is over. Forget its calls, and take no more until the next prompt."""
         self.refusing = True
-        self._open, self._passed, self.subagents = {}, {}, {}
+        self._open, self._passed, self._unseen, self.subagents = {}, {}, {}, {}
 
     def serve(self, id: str, request: Json) -> Actions:
         match request.get("subtype"):
@@ -66,11 +68,19 @@ class Requests:
     def withdraw(self, id: str) -> Actions:
         return (Withdrawn(self._open.pop(id)),) if id in self._open else ()
 
+    def expect(self, blocks: list[Block], parent: str | None) -> None:
+        for use in blocks:
+            if use.type == "tool_use":
+                self._unseen.setdefault(use.id, _announced(use, parent))
+
     def finish(self, result: Block) -> Actions:
-        if (call := self._passed.pop(result.tool_use_id, None)) is None:
-            return
         blocks = frames.blocks_of(result.content)
         text = "\n".join(block.text for block in blocks if block.type == "text")
+        if (unseen := self._unseen.pop(result.tool_use_id, None)) and not self.refusing:
+            # The CLI rejected it by itself, as it does an edit of a file that was not read.
+            yield Finished(unseen.id, "failed", text, call=unseen)
+        if (call := self._passed.pop(result.tool_use_id, None)) is None:
+            return
         sources = (block.source for block in blocks if block.type == "image")
         images = tuple(Image(source.data, source.media_type) for source in sources if source)
         if call.name == "TodoWrite" and not result.is_error:
@@ -84,6 +94,7 @@ class Requests:
             return (self._decision(id, "defer"),)
         if name == "Agent" and input.get("isolation"):  # It would make a worktree, or a remote job.
             return (self._decision(id, "deny", permissionDecisionReason=_NO_ISOLATION),)
+        self._unseen[call_id] = None
         cwd = None if hook["cwd"] in self._folders else hook["cwd"]
         again = partial(describe, call_id, name, cwd, self.subagents.get(hook.get("agent_id", "")))
         call = again(input)
@@ -159,6 +170,13 @@ class Requests:
         if aside := self.take_aside():
             output["additionalContext"] = aside
         return frames.reply(id, {"hookSpecificOutput": output})
+
+
+def _announced(use: Block, parent: str | None) -> Call:
+    try:
+        return describe(use.id, use.name, None, parent, use.input)
+    except (LookupError, TypeError, ValueError, AttributeError):
+        return Call(use.id, use.name, input=use.input, parent=parent)
 
 
 def _content(output: ToolOutput) -> list[Json]:

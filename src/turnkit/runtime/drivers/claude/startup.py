@@ -7,7 +7,7 @@ from turnkit.core.errors import UsageError
 from turnkit.core.value import encode
 from turnkit.runtime.driver import Command, Conversation, Launch, Provider
 from turnkit.runtime.drivers.claude.frames import Json
-from turnkit.runtime.drivers.claude.guidance import guidance
+from turnkit.turn.guidance import guidance
 from turnkit.turn.mcp import McpServer
 
 PATIENCE = 2_000_000
@@ -29,6 +29,8 @@ _VARIABLES = """
     DISABLE_ERROR_REPORTING DISABLE_COMPACT DISABLE_AUTO_COMPACT DISABLE_PROMPT_CACHING*
 """
 
+GUIDANCE = ("CLAUDE.md", ".claude/CLAUDE.md", "CLAUDE.local.md", "AGENTS.md", ".claude/rules/*.md")
+
 PROVIDER = Provider(
     executable="claude",
     install="npm install -g @anthropic-ai/claude-code",
@@ -36,6 +38,7 @@ PROVIDER = Provider(
     tested_version="2.1.358",
     variables=tuple(_VARIABLES.split()),
     withheld=tuple(_NESTING_MARKS.split()),
+    bills_later=True,
     capabilities=Capabilities(
         limits={
             "subagents": "Their text arrives a block at a time, and none runs in the background.",
@@ -118,7 +121,7 @@ def handshake(launch: Launch) -> Json:
     """The fields of the `initialize` request."""
     gate = {"hookCallbackIds": ["gate"], "timeout": PATIENCE, "onFailure": "block"}
     fields: Json = {"hooks": {"PreToolUse": [gate]}}
-    project = "" if launch.trust_project else "\n\n".join(guidance(launch.cwd))
+    project = "" if launch.trust_project else "\n\n".join(guidance(launch.cwd, GUIDANCE))
     if project:
         fields["appendSubagentSystemPrompt"] = project
     if added := "\n\n".join(filter(None, (project, launch.instructions))):

@@ -1,12 +1,8 @@
-"""What the driver reads from the user's own Codex folder and from the repository."""
+"""What the driver reads from the user's own Codex folder."""
 
-import os
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
-
-MAX_PROJECT_DOC = 32 * 1024
-"""The bytes of a repository's AGENTS.md files that a model is shown, as in Codex itself."""
 
 _KEYS = ("OPENAI_API_KEY", "CODEX_API_KEY", "CODEX_ACCESS_TOKEN")
 
@@ -50,26 +46,3 @@ def logged_in(env: Mapping[str, str]) -> bool | None:
         return True
     in_keyring = config.get("cli_auth_credentials_store", "file") != "file"
     return None if in_keyring or any(map(env.get, _KEYS)) else False
-
-
-def project_folders(cwd: str) -> list[Path]:
-    """From the repository's root down to `cwd`."""
-    here = Path(cwd).resolve()
-    upward = [here, *here.parents]
-    depth = next((n for n, folder in enumerate(upward) if (folder / ".git").exists()), 0)
-    return upward[depth::-1]
-
-
-def project_doc(cwd: str) -> str:
-    """The repository's AGENTS.md files, which Codex leaves out where it has no trust."""
-    folders, room, parts = project_folders(cwd), MAX_PROJECT_DOC, []
-    for folder in folders:
-        for name in ("AGENTS.override.md", "AGENTS.md"):
-            file = Path(os.path.realpath(folder / name))
-            if file.is_relative_to(folders[0]) and file.is_file() and os.access(file, os.R_OK):
-                with file.open("rb") as opened:
-                    room -= len(data := opened.read(room))
-                text = data.decode("utf-8-sig", "replace")
-                parts.append(f"The repository's own guidance, from {folder / name}:\n\n{text}")
-                break
-    return "\n\n".join(parts)

@@ -9,7 +9,7 @@ from turnkit.core.errors import ProtocolError
 from turnkit.core.value import to_json
 from turnkit.runtime.driver import Launch, Provider
 from turnkit.runtime.drivers.codex.frames import Hook, Settings
-from turnkit.runtime.drivers.codex.home import project_doc, project_folders
+from turnkit.turn.guidance import guidance, project_folders
 from turnkit.turn.mcp import McpServer
 
 PROVIDER = Provider(
@@ -32,7 +32,7 @@ PROVIDER = Provider(
         files=False,
         limits={
             "changed_arguments": "Codex takes only yes or no for a call, so a rewrite denies it.",
-            "cost": "Codex reports tokens alone; the cost is estimated from the model's price.",
+            "cost": "Codex reports tokens alone; under a cap, cost comes from the model's price.",
             "files": "Codex takes text and images, but no other files.",
             "questions": "Newer models may go on working while a question waits for its answer.",
             "subagents": "A subagent starts unasked, so denying it refuses all its calls.",
@@ -103,7 +103,7 @@ def argv(launch: Launch, opening: list[Path]) -> list[str]:
 def instructions(launch: Launch, settings: Settings) -> str:
     parts = [settings.developer_instructions, launch.instructions]
     if not launch.trust_project:
-        parts.append(project_doc(launch.cwd))
+        parts += guidance(launch.cwd, ("AGENTS.override.md", "AGENTS.md"), first_only=True)
     if launch.output and launch.output.strict_schema is None:
         parts.append(f"Your final answer is only JSON that fits {to_json(launch.output.schema)}")
     return "\n\n".join(filter(None, parts))

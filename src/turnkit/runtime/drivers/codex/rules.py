@@ -8,7 +8,8 @@ import re
 from pathlib import Path
 
 from turnkit.runtime.driver import Launch
-from turnkit.runtime.drivers.codex.home import codex_home, project_folders
+from turnkit.runtime.drivers.codex.home import codex_home
+from turnkit.turn.guidance import project_folders
 
 _SYSTEM = Path("/etc/codex")
 _RULE = re.compile(rb"\bprefix_rule\b")

@@ -172,7 +172,7 @@ class OpenCodeDriver(Driver):
         if self.launch.model:
             provider, _, model = self.launch.model.partition("/")
             self._model = {"providerID": provider, "modelID": model}
-        if handle is None or (stuck and not self._model and not self._replay):
+        if self.conversation.prewarming or (stuck and not self._model and not self._replay):
             default = yield from self._rehearse()
             self._model = self._model or default
         servers = yield from ask("GET", "/mcp")

@@ -1,4 +1,4 @@
-"""What OpenCode takes from a repository: its instructions, and code that no setting stops."""
+"""The code that OpenCode would take from a repository, and that no setting stops."""
 
 import os
 from collections.abc import Iterator, Mapping
@@ -26,23 +26,6 @@ def refuse_code(cwd: str, env: Mapping[str, str]) -> None:
                 f"opencode would load plugins or references from {culprit}, and has no setting "
                 "that stops it: remove them, or pass trust_project=True if you trust the repository"
             )
-
-
-def instruction_files(cwd: str) -> list[str]:
-    """The files that OpenCode would read, were the project's config not switched off."""
-    start = Path(cwd).resolve()
-    chain = [start, *start.parents]
-    root = next((folder for folder in chain if (folder / ".git").exists()), start)
-    for name in ("AGENTS.md", "CLAUDE.md", "CONTEXT.md"):
-        files = (Path(os.path.realpath(folder / name)) for folder in chain[: chain.index(root) + 1])
-        if found := [str(file) for file in files if _belongs(file, root)]:
-            return found
-    return []
-
-
-def _belongs(file: Path, root: Path) -> bool:
-    """A link may lead to other prose in the repository, but not to `.env` or out of it."""
-    return file.is_relative_to(root) and file.suffix.lower() == ".md" and os.path.isfile(file)
 
 
 def _culprits(folder: Path, own: set[Path]) -> Iterator[Path]:

@@ -15,8 +15,9 @@ from turnkit.core.errors import Crashed, ProtocolError
 from turnkit.core.value import encode, to_json
 from turnkit.process import Child
 from turnkit.runtime.driver import Command, Launch
-from turnkit.runtime.drivers.opencode import calls, faults, project, settings
+from turnkit.runtime.drivers.opencode import calls, faults, settings
 from turnkit.runtime.session import START_TIMEOUT
+from turnkit.turn.guidance import guidance
 from turnkit.turn.mcp import McpServer
 
 MAX_REPLY = 64 * 1024
@@ -50,7 +51,7 @@ class Server:
             "OPENCODE_SERVER_PASSWORD": password,
             **_npm_variables(launch),
         }
-        own = _plugin_settings(launch) | {
+        own = _plugin_settings(launch, scratch) | {
             "replays": replays,
             "authorization": self._authorization,
             "restore": {name: launch.env.get(name) for name in passing},
@@ -148,7 +149,7 @@ def _npm_variables(launch: Launch) -> dict[str, str]:
     return variables
 
 
-def _plugin_settings(launch: Launch) -> dict[str, Any]:
+def _plugin_settings(launch: Launch, scratch: str) -> dict[str, Any]:
     tools = {
         calls.HOSTED + tool.name: {"description": tool.description, "schema": tool.schema}
         for tool in launch.tools
@@ -164,9 +165,16 @@ def _plugin_settings(launch: Launch) -> dict[str, Any]:
         "config": config,
         "tools": tools,
         "instructions": "\n\n".join(filter(None, instructions)),
-        "instruction_files": [] if launch.trust_project else project.instruction_files(launch.cwd),
+        "instruction_files": [] if launch.trust_project else [_guidance_file(launch, scratch)],
         "mcp": {name: _mcp_config(server) for name, server in launch.mcp_servers.items()},
     }
+
+
+def _guidance_file(launch: Launch, scratch: str) -> str:
+    """Switching off the project's config drops its instructions too. A file reaches subagents."""
+    found = guidance(launch.cwd, ("AGENTS.md", "CLAUDE.md", "CONTEXT.md"), first_only=True)
+    (file := Path(scratch, "guidance.md")).write_text("\n\n".join(found), "utf-8")
+    return str(file)
 
 
 def _mcp_config(server: McpServer) -> dict[str, object]:
