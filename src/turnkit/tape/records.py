@@ -193,7 +193,6 @@ class TaskPush(Value, frozen=True):
 
     _sensitive = ("url", "token", "credentials")
 
-    task_id: str
     id: str = ""
     url: str = ""
     token: str = ""

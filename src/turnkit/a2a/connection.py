@@ -1,0 +1,136 @@
+"""HTTP to a remote agent: where its card is, who gets the token, and what a failure means."""
+
+from collections.abc import AsyncIterator
+from functools import cache
+from ipaddress import ip_address
+from ssl import SSLContext
+
+import httpx
+from a2a.client import A2ACardResolver, AgentCardResolutionError
+from a2a.types import a2a_pb2 as pb
+from a2a.utils.errors import A2AError, InternalError
+from yarl import URL
+
+from turnkit.core.errors import ModelError, NotLoggedIn, ProtocolError, RateLimited, TurnError
+from turnkit.tape.view import shorten
+
+CONNECT_TIMEOUT = 15.0
+"""Seconds to open a connection."""
+STALL_TIMEOUT = 300.0
+"""Seconds that the server may stay silent. A silent stream is then opened again."""
+MAX_REPLY_BYTES = 128 * 1024 * 1024
+"""The size of one reply or stream."""
+MAX_QUOTED = 500
+"""The characters of a server's own words in an error."""
+
+BINDINGS = ["JSONRPC", "HTTP+JSON"]
+
+_default_tls = cache(httpx.create_ssl_context)
+
+
+class _Bounded(httpx.AsyncByteStream):
+    def __init__(self, stream: httpx.AsyncByteStream) -> None:
+        self._stream = stream
+
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        size = 0
+        async for chunk in self._stream:
+            if (size := size + len(chunk)) > MAX_REPLY_BYTES:
+                raise ProtocolError(f"the remote agent sent more than {MAX_REPLY_BYTES:,} bytes")
+            yield chunk
+
+    async def aclose(self) -> None:
+        await self._stream.aclose()
+
+
+def _origin(url: URL) -> tuple[str, str | None, int | None]:
+    return url.scheme, url.host, url.port
+
+
+def open_http(base: URL, token: str | None, tls: SSLContext | None) -> httpx.AsyncClient:
+    """A client that follows no redirect, and shows the token to one origin."""
+
+    async def sign(request: httpx.Request) -> None:
+        if token and _origin(URL(str(request.url))) == _origin(base):
+            request.headers["Authorization"] = f"Bearer {token}"
+
+    async def bound(response: httpx.Response) -> None:
+        if response.headers.get("content-encoding", "identity") != "identity":
+            raise ProtocolError("the remote agent compressed a reply, which it was asked not to")
+        assert isinstance(response.stream, httpx.AsyncByteStream)
+        response.stream = _Bounded(response.stream)
+
+    return httpx.AsyncClient(
+        headers={"Accept-Encoding": "identity"},  # So that the bound is on what is held.
+        timeout=httpx.Timeout(STALL_TIMEOUT, connect=CONNECT_TIMEOUT),
+        verify=tls or _default_tls(),
+        trust_env=base.host not in ("localhost", "127.0.0.1", "::1"),
+        event_hooks={"request": [sign], "response": [bound]},
+    )
+
+
+async def find_card(http: httpx.AsyncClient, base: URL, *, has_token: bool) -> pb.AgentCard:
+    """The card under the URL's path or else at its origin, with the interfaces that can be used."""
+    try:
+        card = await A2ACardResolver(http, str(base.with_query(None))).get_agent_card()
+    except AgentCardResolutionError as error:
+        if base.path == "/" or isinstance(error.__cause__, httpx.TransportError):
+            raise
+        card = await A2ACardResolver(http, str(base.origin())).get_agent_card()
+    offered = [each for each in card.supported_interfaces if each.protocol_binding in BINDINGS]
+    if not offered:
+        raise ProtocolError(f"the agent at {base} offers neither JSON-RPC nor HTTP+JSON")
+    usable = [each for each in offered if _origin(URL(each.url)) == _origin(base)]
+    for each in () if usable else offered:
+        if _is_address((url := URL(each.url)).host):
+            # A server that knows only its socket, which may be behind a name or a mapped port.
+            each.url = str(base.with_path(url.raw_path, encoded=True))
+            usable.append(each)
+    if has_token and not usable:
+        raise NotLoggedIn(
+            f"the card at {base} points to {URL(offered[0].url).origin()}, which will not be sent "
+            "the token: give RemoteAgent that origin if you trust it"
+        )
+    del card.supported_interfaces[:]
+    card.supported_interfaces.extend(usable or offered)
+    return card
+
+
+def _is_address(host: str | None) -> bool:
+    try:
+        ip_address(host or "")
+    except ValueError:
+        return False
+    return True
+
+
+def failure(name: str, error: Exception) -> TurnError:
+    """One of the SDK's errors as ours. `delivered` says whether a message may have been taken."""
+    cause = error.__cause__ or error.__context__
+    found: TurnError
+    if isinstance(cause, httpx.HTTPStatusError) and (
+        (status := cause.response.status_code) not in (400, 404) or not isinstance(error, A2AError)
+    ):
+        if status in (401, 403):
+            return NotLoggedIn(f"{name} answered HTTP {status}: check its token")
+        if status == 429:
+            return RateLimited(f"{name} has too many of this caller's tasks (HTTP 429)")
+        found = ModelError(f"{name} answered HTTP {status}", retryable=status >= 500)
+        found.delivered = status >= 500
+    elif isinstance(cause, httpx.ConnectError | httpx.ConnectTimeout):
+        found = ModelError(f"{name} cannot be reached: {cause or 'timed out'}", retryable=True)
+    elif isinstance(cause, httpx.TransportError):
+        found = ModelError(f"{name} broke the connection ({type(cause).__name__})", retryable=True)
+        found.delivered = True
+    elif isinstance(error, A2AError):
+        internal = isinstance(error, InternalError) or "SSE stream error" in error.message
+        found = ModelError(f"{name} refused: {quoted(error.message)}", retryable=internal)
+        found.delivered = internal
+    else:
+        found = ProtocolError(f"{name} sent what is not A2A ({type(error).__name__})")
+        found.delivered = True
+    return found
+
+
+def quoted(text: str) -> str:
+    return repr(shorten(text, MAX_QUOTED))

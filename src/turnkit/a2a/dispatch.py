@@ -1,0 +1,245 @@
+"""Takes each task from its acceptance, through its place in line and its turn, to its closing."""
+
+import asyncio
+import logging
+from collections import defaultdict
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+from turnkit.a2a.errors import Refusal
+from turnkit.a2a.parts import as_prompt
+from turnkit.a2a.register import Register, Task, digest
+from turnkit.a2a.retention import Retention
+from turnkit.a2a.settings import Settings
+from turnkit.a2a.status import CANCELED, REJECTED, SUBMITTED, Status, status_of
+from turnkit.core.errors import HookError, NotFound, TapeWaiting, TurnError, UsageError
+from turnkit.tape import records as r
+from turnkit.tape.entry import now
+from turnkit.tape.stores.memory import MemoryStore
+from turnkit.turn.agent import Agent
+from turnkit.turn.handle import TurnHandle
+from turnkit.turn.options import TurnOptions
+from turnkit.turn.steward import Chores, Steward
+
+CLOSING_TIMEOUT = 1.0
+"""Seconds at shutdown for closing the tasks whose turns have just ended."""
+
+log = logging.getLogger("turnkit")
+
+
+@dataclass(slots=True)
+class Worker:
+    """Sees a task through until it first comes to rest. From there the steward has it."""
+
+    task: Task
+    job: asyncio.Task[Status | None] = field(init=False)
+    begun: asyncio.Event = field(default_factory=asyncio.Event)
+    """Set once the task is queued no more."""
+    queued: bool = True
+
+
+class Dispatcher:
+    def __init__(self, agent: Agent, settings: Settings) -> None:
+        self.agent, self.settings, self.tapes = agent, settings, agent.tapes
+        self.register = Register(agent.tapes, agent.name)
+        self.steward = Steward(
+            agent, output=settings.output, drain_timeout=settings.drain_timeout, **settings.turn
+        )
+        self.steward.also.append(self._sweep)
+        self.draining = False
+        self._chores = Chores()
+        self._workers: dict[str, Worker] = {}
+        self._accepting = 0
+        self._open: defaultdict[str, set[str]] = defaultdict(set)
+        """Each caller's open tasks: those of the last sweep, and those accepted here since."""
+        forgets = isinstance(agent.tapes.store, MemoryStore) and not settings.tape_name
+        self._retention = Retention() if forgets else None
+
+    async def drain(self) -> None:
+        self.draining = True
+        for worker in self._workers.values():
+            if worker.queued:
+                worker.job.cancel()
+        await self.steward.drain()
+        await self._chores.finish(CLOSING_TIMEOUT)
+
+    async def accept(self, opened: r.TaskOpened, message: r.TaskMessage, *, first: bool) -> Task:
+        """Durably queue a task, or find it if this is a retry. `first`: its context is new."""
+        if refusal := self._refusal(opened.caller):
+            if earlier := await self.register.find(opened.id):
+                return earlier
+            raise refusal
+        fixed = self.settings.tape_name
+        line = digest(self.register.scope, fixed or (opened.caller, opened.context_id))
+        self._accepting += 1
+        self._open[opened.caller].add(opened.id)
+        try:
+            task, new = await self.register.open(opened, message, line, first=first and not fixed)
+        finally:
+            self._accepting -= 1
+        if new:
+            self._employ(task, message)
+        elif task.id not in self._workers:
+            self._open[opened.caller].discard(task.id)  # If it is open, the next sweep counts it.
+        return task
+
+    def _refusal(self, caller: str) -> Refusal | None:
+        settings = self.settings
+        if self.draining:
+            return Refusal(503, "The server is shutting down.")
+        if len(self._open.get(caller, ())) >= settings.max_tasks_per_caller:
+            limit = settings.max_tasks_per_caller
+            return Refusal(429, f"You have {limit:,} unfinished tasks: wait for one or cancel one.")
+        if len(self._workers) + self._accepting >= settings.max_tasks:
+            return Refusal(503, f"The server has {settings.max_tasks:,} tasks queued or running.")
+        return None
+
+    async def status(self, task: Task) -> Status:
+        return await status_of(self.register, task)
+
+    async def begun(self, task: Task) -> None:
+        """Wait for a task's turn to begin, unless it has to queue."""
+        if task.opened.after is None and (worker := self._workers.get(task.id)):
+            await worker.begun.wait()
+
+    async def change(self, task: Task, status: Status) -> Status:
+        """The task's next status that differs from this one."""
+        if status.state == SUBMITTED:
+            while (found := await self.status(task)) == status:
+                if self.draining:
+                    raise Refusal(503, "The server is shutting down. The task stays queued.")
+                await self._employ(task).begun.wait()
+                if (found := await self.status(task)) == status and task.id not in self._workers:
+                    raise Refusal(503, "The task cannot begin now. It stays queued.")
+            return found
+        while True:
+            head = (await self.tapes.info(task.opened.tape)).head
+            if (found := await self.status(task)) != status:
+                return found
+            await self.tapes.changed(task.opened.tape, head)
+
+    async def rest(self, task: Task, *, for_good: bool = False) -> Status:
+        """Wait until the task ends or, unless `for_good`, needs someone."""
+        status = None
+        if worker := self._workers.get(task.id):
+            await asyncio.wait([worker.job])
+            if not (worker.job.cancelled() or worker.job.exception()):
+                status = worker.job.result()
+        status = status or await self.status(task)
+        while not (status.final if for_good else status.at_rest):
+            if self.draining:
+                raise Refusal(503, "The server is shutting down. The task goes on elsewhere.")
+            status = await self.change(task, status)
+        return status
+
+    async def cancel(self, task: Task, status: Status) -> Status:
+        if status.state == SUBMITTED:
+            await self._close(task, Status(CANCELED, now()))
+            if (worker := self._workers.get(task.id)) and worker.queued:
+                worker.job.cancel()
+            elif worker:
+                await worker.begun.wait()
+        with suppress(NotFound):  # It never began.
+            await (await self.agent.attach(task.id)).cancel()
+        if (status := await self.status(task)).final:
+            await self._close(task, status)
+        return status
+
+    def _employ(self, task: Task, message: r.TaskMessage | None = None) -> Worker:
+        if (worker := self._workers.get(task.id)) is None:
+            worker = self._workers[task.id] = Worker(task)
+            worker.job = self._chores.add(self._work(worker, message))
+            worker.job.add_done_callback(lambda _: self._workers.pop(task.id).begun.set())
+            if self._retention:
+                self._retention.use(task)
+        return worker
+
+    async def _work(self, worker: Worker, message: r.TaskMessage | None) -> Status | None:
+        """Without `message`, the task is one that another process accepted."""
+        task, fresh = worker.task, message is not None and worker.task.opened.after is None
+        if fresh or (status := await self.status(task)).state == SUBMITTED:
+            try:
+                handle = await self._begin(worker, message, fresh)
+            except Refusal:
+                return None
+            except (UsageError, HookError) as error:
+                log.warning("A2A task %s was rejected: %s", task.id, error)
+                reason = "The agent cannot take this task."
+                await self._close(task, Status(REJECTED, now(), reason=reason))
+            else:
+                worker.begun.set()
+                with suppress(TurnError):  # The caller learns of it from the tape.
+                    await handle.result() if handle else None
+            status = await self.status(task)
+        if status.final:
+            await self._close(task, status)
+        return status
+
+    async def _begin(
+        self, worker: Worker, message: r.TaskMessage | None, fresh: bool
+    ) -> TurnHandle | None:
+        task, settings = worker.task, self.settings
+        opened = task.opened
+        source = await self._wait_in_line(task)
+        if self.draining or (not fresh and await self.register.closing(task)):
+            return None
+        worker.queued = False
+        if source and source != opened.tape:
+            with suppress(UsageError):  # Another process has forked it, or the source is deleted.
+                await self.tapes.fork(source, to=opened.tape)
+        message = message or (await self.register.contents(task)).messages[0]
+        options: TurnOptions = {"id": task.id, "tape": opened.tape, "caller": opened.caller or None}
+        options |= settings.turn
+        options["interactions"] = settings.defer
+        while True:
+            head = (await self.tapes.info(opened.tape)).head if settings.tape_name else 0
+            try:
+                handle = await self.agent.start(
+                    as_prompt(message.parts), output=settings.output, **options
+                )
+                break
+            except TapeWaiting:  # For a turn that did not come through this server.
+                await self.tapes.changed(opened.tape, head)
+        # A process that cancels a queued task closes it, and then looks for its turn.
+        if not fresh and await self.register.closing(task):
+            await handle.cancel()
+        return handle
+
+    async def _wait_in_line(self, task: Task) -> str | None:
+        """Wait for the tasks before this one. Gives the tape of the last that had a turn."""
+        after = task.opened.after
+        while after and (earlier := await self.register.find(after)):
+            status = await self.rest(earlier, for_good=bool(self.settings.tape_name))
+            if status.entry:
+                return earlier.opened.tape
+            after = earlier.opened.after
+        return None
+
+    async def _close(self, task: Task, status: Status) -> None:
+        opened = task.opened
+        closed = r.TaskClosed(
+            task.id, opened.context_id, status.state, status.micros, status.reason
+        )
+        # If a turn's ending says the same, a sweep can write this again.
+        await self.register.close(task, closed, durable=not status.entry)
+        self._open[opened.caller].discard(task.id)
+        if self._retention:
+            for id in self._retention.close(task):
+                names = [self.settings.task_tape(id), self.settings.push_tape(id)]
+                for tape in await self.tapes.store.lookup(names):
+                    with suppress(UsageError):  # Someone else is using it.
+                        await self.tapes.delete(tape.name)
+
+    async def _sweep(self, unfinished: set[str]) -> None:
+        """Begin the open tasks that have no turn, and close those whose turn has ended."""
+        before = dict(self._workers)
+        tasks = {task.id: task for task in await self.register.open_tasks()}
+        for id, worker in before.items():
+            if worker.queued and id not in tasks:  # Another process has cancelled it.
+                worker.job.cancel()
+        tasks = {id: task for id, task in tasks.items() if id not in before}
+        self._open = defaultdict(set)
+        for task in (*tasks.values(), *(worker.task for worker in self._workers.values())):
+            self._open[task.opened.caller].add(task.id)
+            if task.id not in unfinished and not self.draining:
+                self._employ(task)

@@ -1,0 +1,57 @@
+"""A caller's tasks, the one last updated first."""
+
+import heapq
+import re
+from collections.abc import AsyncIterator
+
+from a2a.types import a2a_pb2 as pb
+from a2a.utils.errors import InvalidParamsError
+
+from turnkit.a2a.register import Register, position
+from turnkit.a2a.status import FINAL, status_of
+
+PAGE_SIZE, MAX_PAGE_SIZE = 50, 100
+"""As the specification has them."""
+MAX_COUNTED = 10_000
+"""Where the count of a list's closed tasks stops."""
+
+_POSITION = re.compile(r"[0-9]{16}-[0-9a-f]{32}")
+
+
+async def page(
+    register: Register, caller: str, query: pb.ListTasksRequest
+) -> tuple[list[str], pb.ListTasksResponse]:
+    """The ids of a page's tasks, and the response that they go in."""
+    size, token = query.page_size if query.HasField("page_size") else PAGE_SIZE, query.page_token
+    if not 1 <= size <= MAX_PAGE_SIZE:
+        raise InvalidParamsError(f"pageSize must be from 1 to {MAX_PAGE_SIZE}.")
+    if token and not _POSITION.fullmatch(token):
+        raise InvalidParamsError("pageToken is not one that this server gave.")
+    if query.status not in pb.TaskState.values():
+        raise InvalidParamsError("status is not a state of a task.")
+    state = pb.TaskState.Name(query.status).removeprefix("TASK_STATE_") if query.status else None
+    since = query.status_timestamp_after.ToMicroseconds()
+
+    # Read first, so that a task that closes meanwhile is seen twice and not missed.
+    unclosed: dict[str, str] = {}
+    for task in await register.open_tasks(caller):
+        if query.context_id in ("", task.opened.context_id):
+            status = await status_of(register, task)
+            if state in (None, status.state) and status.micros >= since:
+                unclosed[task.id] = position(status.micros, task.id)
+
+    async def closed(before: str | None, limit: int) -> AsyncIterator[str]:
+        if state is None or state in FINAL:
+            async for each in register.closed_tasks(caller, query.context_id, before):
+                if each.micros < since or not limit:
+                    return
+                if state in (None, each.state) and each.id not in unclosed:
+                    limit -= 1
+                    yield position(each.micros, each.id)
+
+    rest = [each for each in unclosed.values() if not token or each < token]
+    found = heapq.nlargest(size + 1, rest + [each async for each in closed(token, size + 1)])
+    total = len(unclosed) + len([each async for each in closed(None, MAX_COUNTED)])
+    token = found[size - 1] if len(found) > size else ""
+    response = pb.ListTasksResponse(next_page_token=token, page_size=size, total_size=total)
+    return [each.partition("-")[2] for each in found[:size]], response
