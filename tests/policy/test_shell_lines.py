@@ -26,6 +26,12 @@ bash -c 'ls src'
 diff <(ls src) <(ls vault)
 [ -f README.md ] && printf '%s\n' yes # a comment
 if test -d src; then wc -l < README.md; fi
+find . -type f | sed 's#^\./##; s|/[^/]*$||' | sort
+git ls-files | awk -F/ '{print $1}'; awk 'NR>=1 && NR<=40 {print NR": "$0}' README.md
+set -euo pipefail; tree src -L 2
+find src -name '*.py' -exec wc -l {} + -o -exec wc {} \;
+for f in README.md src/*.py; do printf '%s\n' "== $f"; [ -f "$f" ] && sed -n 1,80p "${f}"; done
+for d in src vault; do echo "$d:"; for file in $d/*; do head $file; done; done
 """
 
 NOT_READ_ONLY = r"""
@@ -92,6 +98,28 @@ cd src && ls || ! cat ../out/f
 ls | xargs cat
 sudo ls
 ls 'unclosed
+sed 's#a#b#w x' README.md
+sed 's|a|b|e' README.md
+awk '{print > "x"}' README.md
+awk '{print | "sh"}' README.md
+awk 'BEGIN {system("id")}'
+awk -f README.md
+awk '{print}' ../out/f
+set -a
+find . -exec wc -l {} + -delete
+find . -exec wc --files0-from {} \;
+find .. -exec wc {} +
+for f in README.md ../out/f; do cat $f; done
+for f in -o; do sort $f x; done
+for f in 'README.md ../out/f'; do cat $f; done
+for f in x; do ls > $f; done
+for f in src; do ls; done; ls $f/etc
+for f in src; do sh -c 'ls $f/etc'; done
+for f in src; do ls $f{1,2}/etc; done
+for f in src; do ls $fx/etc; done
+for f in src; do for f in ..; do :; done; ls $f; done
+for f in src; do eval 'for f in ..; do :; done'; ls $f; done
+for path in .; do ls; done
 """
 
 SECRET = r"""
@@ -108,6 +136,7 @@ rg --hidden KEY
 rg -uu KEY
 rg -g '*' KEY
 git show HEAD:.env
+for f in README.md .env; do cat $f; done
 """
 
 PUSHES = r"""
@@ -177,6 +206,7 @@ def test_a_deny_rule_sees_through_disguises(line, shell):
     ("line", "action"),
     [
         ("git $VERB", "ask"),
+        ("for v in status; do read v; git $v; done", "ask"),
         ("$PROGRAM push", "ask"),
         ("sudo $LINE", "ask"),
         ("echo push | sudo xargs git", "ask"),

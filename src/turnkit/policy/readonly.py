@@ -2,10 +2,11 @@
 
 import os
 import re
+from itertools import takewhile
 
 from turnkit.core.calls import Kind
 from turnkit.policy import git
-from turnkit.policy.effects import Effect, Sweep
+from turnkit.policy.effects import Effect, Sweep, Words
 from turnkit.policy.paths import accesses
 from turnkit.policy.words import braces
 
@@ -31,6 +32,7 @@ _OPTIONS = {
     "file": ("bi", "brief mime mime-type"),
     "sha256sum": ("", ""),
     "sed": ("nErsuze:", "quiet silent regexp-extended expression="),
+    "awk": ("F:", ""),
     "ls": ("1aAbBcCdfFghiklmnopqQrRsStuUvxX", "all color group-directories-first recursive"),
     "tree": ("adfFiL:I:P:", "dirsfirst gitignore noreport"),
     "du": ("abchkmsxd:", "max-depth= summarize human-readable"),
@@ -58,12 +60,17 @@ _FIND_ALONE = re.compile(
 _FIND_WITH_VALUE = re.compile(
     r"-(i?(name|path|wholename|regex)|regextype|type|m(ax|in)depth|size|[acm](time|min)|perm|printf)"
 )
-_SED_PART = r"(?:[^/\\\n[]|\\.|\[(?!\^\])[^]/\\\n[]+\])*"
-_ADDRESS = rf"(?:\d+|\$|/{_SED_PART}/)"
-_SED = re.compile(
-    rf"(?:\s*+(?:{_ADDRESS}(?:,(?:{_ADDRESS}|\+\d+))?!?)? *+"
-    rf"(?:[pdq=]|s/{_SED_PART}/(?:[^/\\\n]|\\.)*/[gpiI\d]*) *+(?:[;\n]|\Z))++"
+_COUNTS = {"-c", "-l", "-m", "-w"}
+_REGEX = r"(?:[^/\\\n[]|\\.|\[(?!\^\])[^]/\\\n[]+\])*"
+_ADDRESS = rf"(?:\d+|\$|/{_REGEX}/)"
+_SUBSTITUTION = "|".join(
+    rf"s[/]{_REGEX}[/](?:[^/\\\n]|\\.)*[/][gpiI\d]*".replace("/", mark) for mark in "/#|@"
 )
+_SCRIPTS = {
+    "sed": rf"(?:\s*+(?:{_ADDRESS}(?:,(?:{_ADDRESS}|\+\d+))?!?)? *+"
+    rf"(?:[pdq=]|{_SUBSTITUTION}) *+(?:[;\n]|\Z))++",
+    "awk": rf'(?:/{_REGEX}/)?(?:F?NR|NF|FILENAME|print|"[^"\\\n]*"|[<>=!]=|&&|[ \d$,;{{}}()+-])++',
+}
 
 
 def reads_of(program: str, arguments: list[str], cwd: str | None) -> list[Effect] | None:
@@ -81,6 +88,8 @@ def reads_of(program: str, arguments: list[str], cwd: str | None) -> list[Effect
             return _read("read", [path], cwd)
         case "command", ["-v", *_]:
             return []
+        case "set", _ if re.fullmatch(r"-[eux]+|-[eux]*o pipefail", " ".join(arguments)):
+            return []
         case "find", _:
             return _find(arguments, cwd)
         case "git", _:
@@ -89,15 +98,15 @@ def reads_of(program: str, arguments: list[str], cwd: str | None) -> list[Effect
         return None
     options, operands = parsed
     if (
-        program not in ("grep", "rg", "ls")
+        program not in ("grep", "rg", "ls", "tree")
         and operands != arguments[len(arguments) - len(operands) :]
     ):
         return None  # On BSD, an option after an operand is an operand.
-    if program in ("sed", "grep", "rg") and not _values(options, "files", "version"):
+    if program in ("sed", "awk", "grep", "rg") and not _values(options, "files", "version"):
         scripts = _values(options, "e", "regexp", "expression")
         if not scripts:
             scripts, operands = operands[:1], operands[1:]
-        if program == "sed" and not all(map(_SED.fullmatch, scripts)):
+        if program in _SCRIPTS and not all(re.fullmatch(_SCRIPTS[program], s) for s in scripts):
             return None
     if program in ("grep", "rg"):
         return _search(program, options, operands, cwd)
@@ -108,6 +117,11 @@ def reads_of(program: str, arguments: list[str], cwd: str | None) -> list[Effect
     if program == "diff" and any(os.path.isdir(os.path.join(cwd or "", p)) for p in operands):
         return None
     return _read("read", operands, cwd)
+
+
+def only_counts(words: Words) -> bool:
+    """Whether a command of `find -exec` tells no more of each file than its size."""
+    return words[:1] == ("wc",) and words[-1] in ("{}", None) and set(words[1:-1]) <= _COUNTS
 
 
 def _read(kind: Kind, paths: list[str], cwd: str | None) -> list[Effect]:
@@ -183,6 +197,9 @@ def _find(arguments: list[str], cwd: str | None) -> list[Effect] | None:
     for word in rest:
         if _FIND_WITH_VALUE.fullmatch(word):
             next(rest, "")
+        elif word == "-exec":
+            if not only_counts(tuple(takewhile(lambda each: each not in ("+", ";"), rest))):
+                return None
         elif not _FIND_ALONE.fullmatch(word):
             return None
     return _read("search", arguments[:count] or ["."], cwd)

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 
 from msgspec.structs import replace
 from tree_sitter import Node
@@ -12,13 +12,16 @@ from turnkit.policy import wrappers
 from turnkit.policy.commands import HARMLESS_FILES, described
 from turnkit.policy.effects import Command, Effect, Fetch, Unclear, Unknown, Words
 from turnkit.policy.paths import accesses
+from turnkit.policy.readonly import only_counts
 from turnkit.policy.syntax import MAX_LINE, Step, parse, steps
-from turnkit.policy.words import Expander, unquoted
+from turnkit.policy.words import Expander, substituted, unquoted
 
 MAX_DEPTH = 16
 """How deeply groups, substitutions and wrappers may nest."""
 MAX_FOLDERS = 8
 """How many folders a command may possibly run in, before its folder counts as unknown."""
+MAX_LOOP = 200
+"""The most values for which the body of a `for` loop is read."""
 
 Folders = frozenset[str | None]
 
@@ -30,6 +33,8 @@ _ASSIGNMENT = re.compile(r"[A-Za-z_]\w*\+?=")
 _HARMLESS_ASSIGNMENT = re.compile(
     r"(LANG|LC_[A-Z]+|TZ|TERM|COLUMNS|NO_COLOR|FORCE_COLOR|CI)=[\w.-]*|(GIT_)?PAGER=cat"
 )
+_LOOP_NAME = re.compile(r"[a-z]|file|dir|folder|name|pkg|mod|module")  # zsh's `path` is PATH.
+_LOOP_VALUE = re.compile(r"[\w./-]+")
 _UNKNOWN_VALUE = "\0"  # No line that is parsed holds one.
 _PLAIN_TEST = re.compile(r"\[ [^<>`(|&;\n]* \]")
 
@@ -50,6 +55,7 @@ class _Reader:
         self._source = b""
         self._depth = self._length = 0
         self._guessing = False
+        self._variables: dict[str, str | None] = {}
 
     def line(self, line: str, here: Folders) -> Folders:
         outer = self._source
@@ -93,6 +99,14 @@ class _Reader:
             yield
         finally:
             self._depth -= 1
+
+    @contextmanager
+    def _knowing(self, variables: dict[str, str | None]) -> Iterator[None]:
+        before, self._variables = self._variables, variables
+        try:
+            yield
+        finally:
+            self._variables = before
 
     def _add(self, *effects: Effect) -> None:
         self.effects += [replace(e, guessed=True) for e in effects] if self._guessing else effects
@@ -152,8 +166,9 @@ class _Reader:
             raise Unclear("it uses shell syntax that is not supported")
         header = [*node.children_by_field_name("variable"), *node.children_by_field_name("name")]
         values = node.children_by_field_name("value")
-        for nodes in self._joined(values):
-            self._word(nodes, here)
+        words = [self._word(nodes, here) for nodes in self._joined(values)]
+        if words and node.children[0].type == "for" and self._only_reads(node, words, here):
+            return here
         if header:  # It changes what a variable or a program's name means.
             self._add(Command("shell", words=(node.type.partition("_")[0],)))
         with self._nested():
@@ -161,6 +176,23 @@ class _Reader:
                 if child not in header + values and self._statement(child, here) != here:
                     raise Unclear("it changes folder in a loop or a function")
         return here
+
+    def _only_reads(self, loop: Node, words: list[str | None], here: Folders) -> bool:
+        """Read a loop once for each value. Other commands might change the variable, so give up."""
+        name, body = self._text(loop.named_children[0]), loop.named_children[-1]
+        if name in self._variables or not _LOOP_NAME.fullmatch(name):
+            return False
+        values = [v for cwd in here for word in words for v in self._expander.expand(word, cwd)]
+        if len(values) > MAX_LOOP or not all(_LOOP_VALUE.fullmatch(v or "") for v in values):
+            return False
+        start = len(self.effects)
+        for value in values:
+            with self._knowing({**self._variables, name: value}):
+                at, after = len(self.effects), self._statement(body, here)
+            if after != here or self._guessing or any(map(_may_assign, self.effects[at:])):
+                del self.effects[start:]
+                return False
+        return bool(values)
 
     def _joined(self, nodes: list[Node]) -> list[list[Node]]:
         """The nodes of each word. The grammar splits some words that bash does not."""
@@ -193,7 +225,7 @@ class _Reader:
             raw += self._source[at : node.start_byte] + value
             at = node.end_byte
         text = (raw + self._source[at : nodes[-1].end_byte]).decode()
-        word = unquoted(text)
+        word = unquoted(substituted(text, self._variables))
         if word is None and (name := _ASSIGNMENT.match(text)):
             return name[0] + _UNKNOWN_VALUE
         return word
@@ -251,17 +283,25 @@ class _Reader:
                 return here | self._run(list(inner), cwd, assignments)
             if (script := wrappers.script_of(words)) is not None:
                 self._add(Command("shell", not assignments, words=words, assignments=assignments))
-                after = self.line(script, here)
+                with self._knowing(dict.fromkeys(self._variables)):  # They are not exported.
+                    after = self.line(script, here)
                 return after if words[0] == "eval" else here
             self._add(described(words, assignments, cwd))
             if wrappers.hides_script(words):
                 raise Unclear("it runs a script that is not spelled out")
             for inner in wrappers.found_commands(words):
-                self._run(list(inner), None if "-execdir" in words else cwd)
+                with self._guesses() if only_counts(inner) else nullcontext():
+                    self._run(list(inner), None if "-execdir" in words else cwd)
             with self._guesses():
                 for script in wrappers.possible_scripts(words):
                     self.line(script, here)
         return _moved(words, cwd)
+
+
+def _may_assign(effect: Effect) -> bool:
+    if isinstance(effect, Command):
+        return not (effect.read_only or effect.guessed)
+    return isinstance(effect, Unknown)
 
 
 def _moved(words: Words, cwd: str | None) -> Folders:

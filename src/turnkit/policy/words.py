@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Mapping
 from fnmatch import fnmatchcase
 
 from turnkit.policy.effects import Unclear
@@ -23,6 +24,7 @@ _PIECE = re.compile(
        | (?P<plain>[^ \t\n|&;<>()'"\\`$]+|\$(?![({{\[\\'"]))""",
     re.VERBOSE | re.DOTALL,
 )
+_NAMED = re.compile(r"(?<!\$)\$(?:(\w++)(?!\[|:[\w&])|\{(\w+)\})")  # zsh reads on at [ and :.
 _ESCAPE = re.compile(r"\\(.)", re.DOTALL)
 _SPECIAL = re.compile(r"[\\*?[\]{},~=]")
 _PORTABLE_ANSI = re.compile(r"(?:[ -\[\]-~]|\\[ntr\\'\"]|\\x[2-7][\da-fA-F]|\\1[0-7]{2})*")
@@ -47,6 +49,13 @@ def unquoted(raw: str) -> str | None:
     word = "".join(pieces)
     # `{name}>file` assigns to a variable, and zsh turns `=name` into a program's path.
     return word if known and not re.fullmatch(r"\{\w+\}|=\w.*", word) else None
+
+
+def substituted(raw: str, variables: Mapping[str, str | None]) -> str:
+    """The word with known variables filled in, where no quote or brace can change their meaning."""
+    if re.search(r"['\\]|(?<!\$)\{", raw):
+        return raw
+    return _NAMED.sub(lambda found: variables.get(found[1] or found[2]) or found[0], raw)
 
 
 def literal(word: str) -> str:
