@@ -5,6 +5,8 @@ import click
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+import turnkit as tk
+from turnkit.app.display.lines import subject
 from turnkit.app.display.markdown import MAX_BLOCK, Blocks, render
 from turnkit.app.display.text import json_line, one_line, safe
 
@@ -53,3 +55,14 @@ def test_no_block_grows_with_the_answer():
             blocks = split(text, size)
             assert all(len(block) <= 3 * MAX_BLOCK for block in blocks)
             assert all(block.startswith(opening) for block in blocks)
+
+
+def test_a_search_shows_its_pattern_once():
+    def search(*paths, **input):
+        return subject(tk.Call("1", "Tool", "search", input, paths=paths), "/repo")
+
+    assert search("./**/*.py", pattern="**/*.py") == "**/*.py"
+    assert search("/repo/*", pattern="*", path="/repo") == "*"
+    assert search("/repo/src", "/repo/src/*.c", pattern="x", path="/repo/src", glob="*.c") == (
+        "x in src *.c"
+    )

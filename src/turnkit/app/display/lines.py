@@ -30,11 +30,18 @@ def subject(call: tk.Call | tk.ToolCall, cwd: str) -> str:
     """What a call acts on. The text is not yet safe."""
     if call.command is not None:
         return call.command
-    paths = ", ".join(path.removeprefix(os.path.join(cwd, "")) for path in call.paths)
     if call.kind == "search" and isinstance(pattern := call.input.get("pattern"), str):
-        return pattern if paths in ("", cwd) else f"{pattern} in {paths}"
+        # Not `paths`, which repeat a glob's pattern and hold what only the policy needs.
+        places = (_short(call.input.get(key) or "", cwd) for key in ("path", "glob", "include"))
+        where = " ".join(place for place in places if place not in ("", "."))
+        return f"{pattern} in {where}" if where else pattern
+    paths = ", ".join(_short(path, cwd) for path in call.paths)
     texts = (value for value in call.input.values() if isinstance(value, str))
     return call.url or paths or next(texts, "")
+
+
+def _short(path: object, cwd: str) -> str:
+    return "." if cwd and path == cwd else str(path).removeprefix(os.path.join(cwd, ""))
 
 
 def call_line(call: tk.ToolCall, cwd: str, width: int) -> str:
