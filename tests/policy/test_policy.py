@@ -211,3 +211,24 @@ def test_parsers_load_only_when_needed():
         "assert not {'tree_sitter', 'wcmatch', 'bracex'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", code], check=True, env={})
+
+
+@pytest.mark.parametrize(
+    ("path", "deny", "action"),
+    [
+        (".", [], "allow"),
+        ("*.{py,md}", [], "allow"),
+        ("src/**", [], "allow"),
+        ("**/*", [], "ask"),
+        (r".en\v", [], "ask"),
+        (".", ["read(vault)"], "deny"),
+        ("*.{py,txt}", ["read(vault)"], "deny"),
+        ("src", ["read(vault)"], "allow"),
+    ],
+)
+def test_a_grep_tool_is_judged_by_the_files_it_would_read(path, deny, action, workspace):
+    def judged(name):
+        call = Call("1", name, "search", paths=(path,))
+        return Policy(deny=deny).judge(call, str(workspace)).action
+
+    assert (judged("Grep"), judged("Glob")) == (action, "allow")

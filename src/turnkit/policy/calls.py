@@ -5,8 +5,8 @@ import re
 from collections.abc import Iterator
 
 from turnkit.core.calls import Call
-from turnkit.policy.effects import Effect, Fetch, Unclear, Unknown
-from turnkit.policy.paths import accesses
+from turnkit.policy.effects import Effect, Fetch, Sweep, Unclear, Unknown
+from turnkit.policy.paths import accesses, sweep_of
 
 MAX_PATHS = 5000
 """The most paths that one call may name."""
@@ -52,11 +52,22 @@ def _effects(call: Call, cwd: str) -> Iterator[Effect]:
                 for path in _alternatives(given) if call.kind == "search" else [given]:
                     # Some tools expand a tilde and some do not.
                     for reading in dict.fromkeys((path, os.path.expanduser(path))):
-                        yield from accesses(call.kind, reading, cwd)
+                        found = accesses(call.kind, reading, cwd)
+                        yield from found
+                        if call.name.lower() == "grep":
+                            yield from (_grepped(each.real) for each in found if each.real)
         case "fetch":
             yield Fetch("fetch", host=host_of(call.url or ""))
         case _:
             yield Effect(call.kind)
+
+
+def _grepped(path: str) -> Sweep:
+    """What a CLI's grep tool reads. As in `rg -g`, a glob reaches ignored files too."""
+    folder = path
+    while not os.path.lexists(folder):
+        folder = os.path.dirname(folder)
+    return sweep_of(folder, [] if folder == path else [os.path.basename(path)])
 
 
 def _alternatives(pattern: str) -> list[str]:

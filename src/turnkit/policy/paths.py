@@ -67,6 +67,12 @@ def accesses(kind: Kind, path: str | None, cwd: str | None, guessed: bool = Fals
     return [Access(kind, guessed, path=plain, real=real) for real in dict.fromkeys(reals)]
 
 
+def sweep_of(folder: str, globs: list[str], follows_links: bool = False) -> Sweep:
+    """A glob that a search tool may read otherwise than fnmatch does counts as every name."""
+    names = tuple("*" if re.search(r"[\\[]|\s$|^$", glob) else glob for glob in globs)
+    return Sweep("search", folder=folder, names=names, follows_links=follows_links)
+
+
 def swept(sweep: Sweep) -> Iterator[Access]:
     """The files that a recursive search would read."""
     folders, entries = [sweep.folder], 0

@@ -6,8 +6,8 @@ from itertools import takewhile
 
 from turnkit.core.calls import Kind
 from turnkit.policy import git
-from turnkit.policy.effects import Effect, Sweep, Words
-from turnkit.policy.paths import accesses
+from turnkit.policy.effects import Effect, Words
+from turnkit.policy.paths import accesses, sweep_of
 from turnkit.policy.words import braces
 
 Options = list[tuple[str, str]]
@@ -175,17 +175,9 @@ def _search(program: str, options: Options, paths: list[str], cwd: str | None) -
         unhidden = _values(options, ".", "u", "hidden")
         if not names and (unhidden or {"sh", "all"} & set(_values(options, "t", "type"))):
             names = ["*"]
-    names = ["*" if re.search(r"[\\[]|\s$|^$", name) else name for name in names]
     follows = bool(_values(options, "R"))
     found = [access for path in paths or ["."] for access in accesses("search", path, cwd)]
-    return [
-        *found,
-        *(
-            Sweep("search", folder=access.real, names=tuple(names), follows_links=follows)
-            for access in found
-            if access.real
-        ),
-    ]
+    return [*found, *(sweep_of(access.real, names, follows) for access in found if access.real)]
 
 
 def _find(arguments: list[str], cwd: str | None) -> list[Effect] | None:
