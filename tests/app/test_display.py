@@ -8,7 +8,10 @@ from hypothesis import strategies as st
 import turnkit as tk
 from turnkit.app.display.lines import subject
 from turnkit.app.display.markdown import MAX_BLOCK, Blocks, render
+from turnkit.app.display.screen import Screen
 from turnkit.app.display.text import json_line, one_line, safe
+from turnkit.app.display.transcript import Transcript
+from turnkit.core.events import PlanStep
 
 quick = settings(derandomize=True, max_examples=60, deadline=None)
 PIECES = ["\n", "\n\n", "```", "~~~", "- ", "  ", "word", "|", "\x1b[2J", "\x9b", "\r", "&#13;"]
@@ -66,3 +69,11 @@ def test_a_search_shows_its_pattern_once():
     assert search("/repo/src", "/repo/src/*.c", pattern="x", path="/repo/src", glob="*.c") == (
         "x in src *.c"
     )
+
+
+async def test_a_plan_is_shown_in_place_of_its_call(tmp_path):
+    with (tmp_path / "out").open("w") as stream:
+        show = Transcript(Screen(stream), "/repo")
+        await show(tk.PlanUpdated((PlanStep("Look", "pending"),)))
+        await show(tk.ToolCall("1", "TodoWrite", "other", "completed", {}))
+    assert (tmp_path / "out").read_text() == "○ Look\n"

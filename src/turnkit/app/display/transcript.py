@@ -7,6 +7,9 @@ from turnkit.app.display import lines
 from turnkit.app.display.screen import Screen
 from turnkit.app.display.text import dim, is_terminal, one_line, verb, yellow
 
+_PLANNERS = ("todowrite", "update_plan")
+"""Tools whose plan is shown in their place."""
+
 
 def open_screen(stream: TextIO) -> Screen:
     if not is_terminal(stream):
@@ -74,6 +77,8 @@ class Transcript:
             return
         screen.running.pop(call.id, None)
         if self._depths.pop(call.id, None) and call.status == "completed":
+            return
+        if call.status == "completed" and call.name.lower() in _PLANNERS:
             return
         details: list[str] = []
         shown = self._shown_diffs.pop(call.id, None)
