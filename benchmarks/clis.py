@@ -66,7 +66,7 @@ def cancel() -> None:
             for host, found in _race(lab, "cancel", provider, rounds=1).items():
                 met = found.get("empty", CANCEL_TIME) < CANCEL_TIME
                 target = verdict(f"under {CANCEL_TIME} s, none", met) if host == "turnkit" else ""
-                empty = amount(found["empty"], "ms") if "empty" in found else "never"
+                empty = amount(found["empty"], "ms") if "empty" in found else "no"
                 times = amount(found["returned"], "ms"), empty
                 rows.append([f"`{provider}`", host, *times, f"{found['survivors']} of 4", target])
     show(["CLI", "Host", "Cancel returns", "Tree is empty", "Survivors", "Target"], rows)
