@@ -15,6 +15,8 @@ import turnkit as tk
 
 COMMANDS = {
     "run": "Run one turn of an agent",
+    "chat": "Talk with an agent, and switch agents as you go",
+    "batch": "Run many turns",
     "resume": "Go on with a turn that waits or was cut off",
     "cancel": "End a running or waiting turn for good",
     "approvals": "List the approvals and questions that wait",
@@ -22,8 +24,16 @@ COMMANDS = {
     "deny": "Refuse a call that waits",
     "answer": "Answer a question that waits",
     "tape": "List, read, search, fork, move and delete tapes",
+    "usage": "Total tokens and cost by day, agent or tape",
+    "serve": "Serve agents over A2A, with schedules and the console",
+    "cron": "List and run schedules",
+    "worker": "Run turns for a Temporal cluster",
     "ps": "List, follow and stop long-running processes",
     "sandbox": "Show what a confined turn can reach",
+    "init": "Write a first config from what is installed",
+    "config": "Show the config that is in force",
+    "trust": "Let a repository's config take effect",
+    "completion": "Print the script that completes commands in a shell",
     "doctor": "Show which agents are ready, and what each can do",
     "demo": "Watch each agent fix a test, with no key",
 }

@@ -1,0 +1,147 @@
+"""`[agents.NAME]`, `[[models]]` and `[[plugins]]`."""
+
+from pathlib import Path
+from typing import Any, Literal, Self
+
+from msgspec import field
+from msgspec.structs import replace
+
+import turnkit as tk
+from turnkit.app.config.sections import Count, Mistake, Seconds, Secret, Section, Text
+
+EMBEDDED = "embedded"
+
+Mode = Literal["plan", "ask", "edit", "full"]
+Kind = Literal["embedded", "cli", "remote", "fallback"]
+
+
+class ModelConfig(Section, frozen=True):
+    name: Text
+    model: Text
+    base_url: Text | None = None
+    api_key: Secret | None = None
+    wire: Literal["completions", "responses", "messages"] | None = None
+    context_window: Count | None = None
+    fallbacks: tuple[Text, ...] = ()
+    temperature: float | None = None
+    top_p: float | None = None
+    max_tokens: Count | None = None
+    reasoning_effort: Text | None = None
+    extra_body: dict[str, Any] = field(default_factory=dict)
+    extra_headers: dict[str, str | Secret] = field(default_factory=dict)
+
+
+class PluginConfig(Section, frozen=True):
+    name: Text
+    use: Text | None = None
+    """The plugin, if `name` only labels one of several uses of it."""
+    options: dict[str, Any] = field(default_factory=dict)
+
+
+class PolicyConfig(Section, frozen=True):
+    mode: Mode | None = None
+    allow: tuple[str, ...] = ()
+    ask: tuple[str, ...] = ()
+    deny: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        self.make()
+
+    def make(self) -> "tk.Policy":
+        return tk.Policy(self.mode or "ask", allow=self.allow, ask=self.ask, deny=self.deny)
+
+    def __or__(self, top: "PolicyConfig") -> "PolicyConfig":
+        rules = self.allow + top.allow, self.ask + top.ask, self.deny + top.deny
+        return PolicyConfig(top.mode or self.mode, *rules)
+
+
+class BudgetConfig(Section, frozen=True):
+    tokens: int | None = None
+    cost: float | None = None
+    tool_calls: int | None = None
+    name: Text | None = None
+
+    def __post_init__(self) -> None:
+        self.make()
+
+    def make(self) -> "tk.Budget":
+        return tk.Budget(self.tokens, self.cost, self.tool_calls, self.name)
+
+
+_EVERY = {"description", "budget", "timeout"}
+_PLACE = {"workspace", "instructions", "policy", "sandbox", "env"}
+_LOCAL = _EVERY | _PLACE | {"provider", "model", "plugins", "delegates"}
+_KEYS: dict[Kind, tuple[str, set[str]]] = {
+    "embedded": ("the embedded agent", _LOCAL | {"base_url", "max_steps"}),
+    "cli": ("a CLI", _LOCAL | {"executable", "trust_project"}),
+    "remote": ("a remote agent", _EVERY | {"url", "token", "plugins"}),
+    "fallback": ("a fallback chain", _EVERY | _PLACE | {"fallback"}),
+}
+
+
+class AgentConfig(Section, frozen=True):
+    """An agent as data, whether it came from the file, from flags or from a tape."""
+
+    provider: Text | None = None
+    model: Text | None = None
+    base_url: Text | None = None
+    url: Text | None = None
+    token: Secret | None = None
+    fallback: tuple[Text, ...] | None = None
+    description: Text | None = None
+    workspace: Path | None = None
+    instructions: str | None = None
+    policy: PolicyConfig | None = None
+    sandbox: str | dict[str, Any] | None = None
+    budget: BudgetConfig | None = None
+    timeout: Seconds | None = None
+    env: dict[str, str | Secret] | None = None
+    plugins: tuple[Text, ...] | None = None
+    delegates: tuple[Text, ...] | None = None
+    max_steps: Count | None = None
+    executable: Text | None = None
+    trust_project: bool | None = None
+
+    @property
+    def kind(self) -> Kind:
+        if self.fallback is not None:
+            return "fallback"
+        if self.url is not None:
+            return "remote"
+        return "embedded" if self.provider in (None, EMBEDDED) else "cli"
+
+    @property
+    def given(self) -> dict[str, Any]:
+        values = {key: getattr(self, key) for key in self.__struct_fields__}
+        return {key: value for key, value in values.items() if value is not None}
+
+    def check(self) -> None:
+        """A policy or a sandbox that was silently ignored would fail open."""
+        words, keys = _KEYS[self.kind]
+        for key in self.given:
+            if key not in keys:
+                raise Mistake("", f"{words} takes no {key}")
+        if self.fallback == ():
+            raise Mistake(".fallback", "name at least one agent")
+        if self.sandbox is not None:
+            from turnkit.process.sandboxes import Sandbox
+
+            try:
+                Sandbox.of(self.sandbox)
+            except tk.UsageError as error:
+                raise Mistake(".sandbox", str(error)) from None
+
+    def __or__(self, top: "AgentConfig") -> Self:
+        """This agent with what `top` sets. Rules and variables add up, and the rest replace."""
+        changes = top.given
+        for key in ("policy", "env"):
+            if key in changes and (own := getattr(self, key)) is not None:
+                changes[key] = own | changes[key]
+        if self.kind == "remote":  # It works in a folder of its own.
+            changes.pop("workspace", None)
+        return replace(self, **changes)
+
+    @property
+    def for_members(self) -> "AgentConfig":
+        """What a fallback chain lays over each of its agents."""
+        return AgentConfig(**{key: value for key, value in self.given.items() if key in _PLACE})

@@ -1,0 +1,179 @@
+"""The one place where the command makes agents."""
+
+import os
+from collections.abc import AsyncIterator, Iterable
+from contextlib import AsyncExitStack, asynccontextmanager
+from typing import Any
+
+import turnkit as tk
+from turnkit.app.config.agents import AgentConfig, ModelConfig, PluginConfig, PolicyConfig
+from turnkit.app.config.root import Config
+from turnkit.app.config.sections import Mistake, Secret
+
+_CODING = ("workspace", "planner")
+"""The plugins that give the embedded loop what a CLI has of its own."""
+
+
+class Agents(dict[str, "tk.Agent"]):
+    """The agents that were asked for, by name, with the store and the runtime that they share."""
+
+    def __init__(self, config: Config, runtime: "tk.Runtime", owned: AsyncExitStack) -> None:
+        super().__init__()
+        self.config, self.runtime, self.tapes = config, runtime, runtime.tapes
+        self._owned = owned
+        self._shared: dict[str, tk.Agent] = {}
+
+    def make(self, name: str, spec: AgentConfig | None = None) -> "tk.Agent":
+        """One more agent, closed with the rest: the config's of this name, or one from `spec`."""
+        spec = spec or self.config.named(name)
+        try:
+            spec.check()
+            return self._make(name, spec)
+        except tk.MissingExtra:
+            raise
+        except tk.UsageError as error:
+            if name not in self.config.agents or (isinstance(error, Mistake) and error.key):
+                raise
+            raise Mistake(f"{self.config.path}: agents.{name}", str(error)) from None
+
+    def _make(self, name: str, spec: AgentConfig) -> "tk.Agent":
+        if spec.kind == "fallback":
+            members = (
+                self.make(each, self.config.named(each) | spec.for_members)
+                for each in spec.fallback or ()
+            )
+            chain = tk.Fallback(*members, name=name)
+            self._owned.push_async_callback(chain.stop_turns)
+            return chain
+        if spec.kind == "remote":
+            from turnkit.a2a import RemoteAgent
+
+            token, hooks = _revealed(spec.token, []), self._hooks(spec, [])
+            remote = RemoteAgent(
+                spec.url or "", token=token, name=name, store=self.tapes, hooks=hooks
+            )
+            self._owned.push_async_callback(remote.close)
+            return remote
+        secrets: list[str] = []
+        shared = _given(
+            name=name,
+            cwd=spec.workspace,
+            instructions=spec.instructions,
+            policy=(spec.policy or PolicyConfig()).make(),
+            sandbox=spec.sandbox,
+            env=_revealed(spec.env, secrets),
+            hooks=self._hooks(spec, secrets),
+        )
+        if spec.kind == "cli":
+            executable = spec.executable and os.path.expanduser(spec.executable)
+            own = _given(model=spec.model, executable=executable, trust_project=spec.trust_project)
+            return self.runtime.agent(spec.provider or "", **own, **shared)
+        model = self._model(spec.model)
+        limits = _given(max_steps=spec.max_steps, context_window=model.context_window)
+        kit = tk.build(self._client(model, spec.base_url), **limits, **shared)
+        self._owned.push_async_callback(kit.close)
+        return kit.agent
+
+    def _model(self, name: str | None) -> ModelConfig:
+        listed = (model for model in self.config.models if model.name == name)
+        return next(listed, ModelConfig(name or "", name or ""))
+
+    def _client(self, model: ModelConfig, base_url: str | None = None) -> "tk.ChatClient":
+        if base_url and model.api_key and base_url != model.base_url:
+            raise tk.UsageError(f"the model {model.name!r} has a key, so its address cannot change")
+        listed = {each.name: each for each in self.config.models}
+        client = tk.ChatClient(
+            model.model or None,
+            base_url=base_url or model.base_url,
+            api_key=_revealed(model.api_key, []),
+            wire=model.wire,
+            settings=tk.ModelSettings(
+                temperature=model.temperature,
+                top_p=model.top_p,
+                max_tokens=model.max_tokens,
+                reasoning_effort=model.reasoning_effort,
+                extra_body=_revealed(model.extra_body, []) or None,
+                extra_headers=_revealed(model.extra_headers, []) or None,
+            ),
+            fallbacks=[self._client(listed[n]) if n in listed else n for n in model.fallbacks],
+            store=self.tapes,
+        )
+        self._owned.push_async_callback(client.close)
+        return client
+
+    def _hooks(self, spec: AgentConfig, secrets: list[str]) -> "list[tk.Hooks]":
+        from turnkit.plugins.registry import load
+
+        hooks = []
+        for plugin in self._plugins(spec):
+            if (plugin.use or plugin.name) == "delegate":
+                raise tk.UsageError('to delegate, give the agent delegates = ["NAME"]')
+            made = load(plugin.use or plugin.name, _revealed(plugin.options, secrets))
+            # A remote agent has its own tools, so those meant for every agent pass it by.
+            if spec.kind != "remote" or spec.plugins is not None or not list(made.tools()):
+                hooks.append(made)
+        if spec.delegates:
+            hooks.append(load("delegate", self._delegation(spec.delegates)))
+        return [*hooks, tk.Redact(*secrets)] if secrets else hooks
+
+    def _plugins(self, spec: AgentConfig) -> list[PluginConfig]:
+        listed = {plugin.name: plugin for plugin in self.config.plugins}
+        names: Iterable[str] | None = spec.plugins
+        if names is None:
+            coding = _CODING if spec.kind == "embedded" else ()
+            names = [*coding, *(name for name in listed if name not in _CODING)]
+        return [listed.get(name, PluginConfig(name)) for name in dict.fromkeys(names)]
+
+    def _delegation(self, names: tuple[str, ...]) -> dict[str, Any]:
+        described = {name: self.config.named(name).description for name in names}
+        return {
+            "agents": {name: self.shared(name) for name in names},
+            "descriptions": {name: text for name, text in described.items() if text},
+        }
+
+    def shared(self, name: str) -> "tk.Agent":
+        """The config's agent of this name, made once."""
+        if name not in self._shared:
+            self._shared[name] = self.make(name)
+        return self._shared[name]
+
+
+@asynccontextmanager
+async def open_agents(
+    config: Config,
+    names: Iterable[str] | None = None,
+    *,
+    tapes: "tk.Tapes | None" = None,
+    warm: float | bool = True,
+    concurrency_limit: int | None = None,
+) -> AsyncIterator[Agents]:
+    """Open these agents, or all, on `tapes` or the config's store and on one runtime.
+
+    Leaving the block cancels their turns and ends their processes.
+    """
+    async with AsyncExitStack() as owned:
+        if tapes is None:
+            tapes = await owned.enter_async_context(tk.Tapes(config.store))
+        limit = _given(concurrency_limit=concurrency_limit or config.concurrency_limit)
+        runtime = await owned.enter_async_context(tk.Runtime(store=tapes, warm=warm, **limit))
+        agents = Agents(config, runtime, owned)
+        for name in config.agents if names is None else names:
+            agents[name] = agents.shared(name)
+        yield agents
+
+
+def _given(**options: Any) -> dict[str, Any]:
+    return {name: value for name, value in options.items() if value is not None}
+
+
+def _revealed(value: Any, secrets: list[str]) -> Any:
+    """`value` with each secret in it read, and added to `secrets`."""
+    match value:
+        case Secret():
+            secrets.append(value.reveal())
+            return secrets[-1]
+        case dict():
+            return {key: _revealed(item, secrets) for key, item in value.items()}
+        case list():
+            return [_revealed(item, secrets) for item in value]
+    return value
