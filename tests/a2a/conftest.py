@@ -1,0 +1,16 @@
+import pytest
+
+from tests.a2a.rig import Rig
+from turnkit.turn import steward
+
+
+@pytest.fixture
+async def rig(model, tmp_path, monkeypatch):
+    monkeypatch.setattr(steward, "ROUND_INTERVAL", 0.05)
+    async with Rig(model, f"sqlite:///{tmp_path}/tapes.db") as rig:
+        yield rig
+
+
+@pytest.fixture
+async def ann(rig):
+    return await rig.serve()
