@@ -2,6 +2,7 @@
 
 import argparse
 import pkgutil
+import runpy
 import sys
 import time
 
@@ -16,26 +17,27 @@ GROUPS = {
     "memory": "benchmarks.clis:memory",
     "warm": "benchmarks.clis:warm",
 }
-ON_REQUEST = {
-    "crowd_all": "benchmarks.embedded:crowd_all",
-    "a2a_server": "benchmarks.a2a_server:main",
-    "sandbox": "benchmarks.sandbox:main",
-    "crashes": "benchmarks.crashes:main",
-}
+ON_REQUEST = {"crowd_all": "benchmarks.embedded:crowd_all"}
+PROGRAMS = ("a2a_server", "sandbox", "crashes")
+"""Modules that are programs of their own. They too run only by name."""
 
 
 def main() -> None:
-    known = GROUPS | ON_REQUEST
+    functions = GROUPS | ON_REQUEST
+    known = [*functions, *PROGRAMS]
     parser = argparse.ArgumentParser(prog="python -m benchmarks")
     parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(known))
     names = parser.parse_args().names or GROUPS
     if unknown := [name for name in names if name not in known]:
         parser.error(f"no benchmark is called {unknown[0]!r}: choose from {', '.join(known)}")
-    del sys.argv[1:]  # A group may have options of its own, for when it is run as a module.
+    del sys.argv[1:]  # A program parses options of its own.
     for name in names:
         began = time.monotonic()
         print(f"### {name}\n", flush=True)
-        pkgutil.resolve_name(known[name])()
+        if name in PROGRAMS:
+            runpy.run_module(f"benchmarks.{name}", run_name="__main__", alter_sys=True)
+        else:
+            pkgutil.resolve_name(functions[name])()
         print(f"({name} took {time.monotonic() - began:.0f} s)\n", file=sys.stderr, flush=True)
 
 
