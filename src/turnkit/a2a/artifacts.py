@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import msgspec
+
 from turnkit.a2a.register import artifact_mark
 from turnkit.core.errors import UsageError
 from turnkit.core.messages import MAX_PROMPT_BYTES, File, Image
@@ -41,4 +43,4 @@ def part_of(content: object) -> Part:
             return Part(raw=content.data, filename=content.name, media_type=content.media_type)
         case Image():
             return Part(raw=content.data, media_type=content.media_type)
-    return Part(data=content, media_type="application/json")
+    return Part(data=msgspec.json.decode(encode(content)), media_type="application/json")

@@ -15,7 +15,7 @@ from turnkit.a2a.connection import failure, quoted
 from turnkit.a2a.mirror import Mirror
 from turnkit.a2a.parts import write_parts
 from turnkit.a2a.register import artifact_mark, digest
-from turnkit.core.errors import ModelError, StepLimit, TurnCancelled, TurnError
+from turnkit.core.errors import ModelError, RateLimited, StepLimit, TurnCancelled, TurnError
 from turnkit.core.events import Notice, TextDelta
 from turnkit.core.interactions import Answer, Defer
 from turnkit.core.messages import Message
@@ -52,11 +52,14 @@ class Conversation:
             await self._send(await self._opening())
         while await self._settle():
             await self._say()
-            if not (turn.expected and (mistake := self._offer())):
+            if not turn.ledger.inbox and turn.expected and (mistake := self._offer()):
+                turn.record(Message("user", mistake))
+                more = [mistake]
+            elif not (more := [message.text for message in turn.take_steering()]):
+                turn.answered = True
                 return
             self._mirror = Mirror(context_id=self._mirror.context_id)
-            turn.record(Message("user", mistake))
-            await self._send([r.Part(mistake)])
+            await self._send([r.Part(text) for text in more])
 
     async def _opening(self) -> list[r.Part]:
         from turnkit.runtime import driver, opening
@@ -96,8 +99,6 @@ class Conversation:
             raise
         if self._sent != number:
             raise ModelError(f"{self._name} closed the stream without a word", retryable=True)
-        if mirror.status.state == pb.TASK_STATE_INPUT_REQUIRED and not self._streams:
-            mirror.status = pb.TaskStatus()  # It may be the old question still.
 
     async def _read(self, updates: AsyncIterator[pb.StreamResponse], number: int = 0) -> None:
         """`number` is that of the message which the updates answer, if they answer one."""
@@ -117,8 +118,7 @@ class Conversation:
                     self._turn.record(r.Handle(self._provider, mirror.context_id, state))
                     await self._turn.commit()
                 await self._show(text)
-                # The stream of a reply may open with the task as it was before.
-                if mirror.at_rest and not (number and update.HasField("task")):
+                if mirror.at_rest:
                     return
 
     async def _show(self, text: str) -> None:
@@ -152,7 +152,10 @@ class Conversation:
                 try:
                     request = pb.SubscribeToTaskRequest(id=mirror.task_id)
                     await self._read(self._client.subscribe(request))
-                except ModelError:  # The next look at the task tells whether it matters.
+                except (
+                    ModelError,
+                    RateLimited,
+                ):  # The next look at the task tells whether it matters.
                     pass
             if not mirror.at_rest:
                 await asyncio.sleep(POLL_DELAYS[min(polls, len(POLL_DELAYS) - 1)])
@@ -177,6 +180,7 @@ class Conversation:
             unanswered = 0 if isinstance(reply, Answer) else unanswered + 1
             if unanswered > MAX_UNANSWERED:
                 raise StepLimit(f"{self._name} keeps asking: pass interactions= to answer it")
+            mirror.answered = mirror.status
             texts = reply.each if isinstance(reply, Answer) else [NO_ANSWER.reason]
             await self._send([r.Part(text) for text in texts])
 

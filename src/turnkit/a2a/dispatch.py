@@ -21,6 +21,10 @@ from turnkit.turn.handle import TurnHandle
 from turnkit.turn.options import TurnOptions
 from turnkit.turn.steward import Chores, Steward
 
+BEGIN_PATIENCE = 0.5
+"""Seconds that a reply waits for a turn to begin, before it calls the task submitted."""
+ADOPTION_AGE = 1.0
+"""Seconds for which a new task is left to the process that accepted it."""
 CLOSING_TIMEOUT = 1.0
 """Seconds at shutdown for closing the tasks whose turns have just ended."""
 
@@ -33,9 +37,18 @@ class Worker:
 
     task: Task
     job: asyncio.Task[Status | None] = field(init=False)
+    dequeued: asyncio.Event = field(default_factory=asyncio.Event)
     begun: asyncio.Event = field(default_factory=asyncio.Event)
-    """Set once the task is queued no more."""
-    queued: bool = True
+
+    @property
+    def queued(self) -> bool:
+        return not self.dequeued.is_set()
+
+    async def beginning(self) -> None:
+        """Wait briefly for the turn to begin. It may not here, if another holds its tape."""
+        with suppress(TimeoutError):
+            async with asyncio.timeout(BEGIN_PATIENCE):
+                await self.begun.wait()
 
 
 class Dispatcher:
@@ -62,6 +75,7 @@ class Dispatcher:
                 worker.job.cancel()
         await self.steward.drain()
         await self._chores.finish(CLOSING_TIMEOUT)
+        await self.agent.stop_turns(resumable=True)  # One that got its lease only just now.
 
     async def accept(self, opened: r.TaskOpened, message: r.TaskMessage, *, first: bool) -> Task:
         """Durably queue a task, or find it if this is a retry. `first`: its context is new."""
@@ -72,6 +86,7 @@ class Dispatcher:
         fixed = self.settings.tape_name
         line = digest(self.register.scope, fixed or (opened.caller, opened.context_id))
         self._accepting += 1
+        counted = opened.id in self._open[opened.caller]
         self._open[opened.caller].add(opened.id)
         try:
             task, new = await self.register.open(opened, message, line, first=first and not fixed)
@@ -79,8 +94,8 @@ class Dispatcher:
             self._accepting -= 1
         if new:
             self._employ(task, message)
-        elif task.id not in self._workers:
-            self._open[opened.caller].discard(task.id)  # If it is open, the next sweep counts it.
+        elif not counted:
+            self._open[opened.caller].discard(task.id)
         return task
 
     def _refusal(self, caller: str) -> Refusal | None:
@@ -100,7 +115,7 @@ class Dispatcher:
     async def begun(self, task: Task) -> None:
         """Wait for a task's turn to begin, unless it has to queue."""
         if task.opened.after is None and (worker := self._workers.get(task.id)):
-            await worker.begun.wait()
+            await worker.beginning()
 
     async def change(self, task: Task, status: Status) -> Status:
         """The task's next status that differs from this one."""
@@ -108,8 +123,9 @@ class Dispatcher:
             while (found := await self.status(task)) == status:
                 if self.draining:
                     raise Refusal(503, "The server is shutting down. The task stays queued.")
-                await self._employ(task).begun.wait()
-                if (found := await self.status(task)) == status and task.id not in self._workers:
+                await (worker := self._employ(task)).dequeued.wait()
+                await worker.beginning()
+                if worker.job.done() and await self.status(task) == status:
                     raise Refusal(503, "The task cannot begin now. It stays queued.")
             return found
         while True:
@@ -138,7 +154,7 @@ class Dispatcher:
             if (worker := self._workers.get(task.id)) and worker.queued:
                 worker.job.cancel()
             elif worker:
-                await worker.begun.wait()
+                await worker.beginning()
         with suppress(NotFound):  # It never began.
             await (await self.agent.attach(task.id)).cancel()
         if (status := await self.status(task)).final:
@@ -149,10 +165,15 @@ class Dispatcher:
         if (worker := self._workers.get(task.id)) is None:
             worker = self._workers[task.id] = Worker(task)
             worker.job = self._chores.add(self._work(worker, message))
-            worker.job.add_done_callback(lambda _: self._workers.pop(task.id).begun.set())
+            worker.job.add_done_callback(lambda _: self._dismiss(task.id))
             if self._retention:
                 self._retention.use(task)
         return worker
+
+    def _dismiss(self, id: str) -> None:
+        worker = self._workers.pop(id)
+        worker.dequeued.set()
+        worker.begun.set()
 
     async def _work(self, worker: Worker, message: r.TaskMessage | None) -> Status | None:
         """Without `message`, the task is one that another process accepted."""
@@ -183,7 +204,7 @@ class Dispatcher:
         source = await self._wait_in_line(task)
         if self.draining or (not fresh and await self.register.closing(task)):
             return None
-        worker.queued = False
+        worker.dequeued.set()
         if source and source != opened.tape:
             with suppress(UsageError):  # Another process has forked it, or the source is deleted.
                 await self.tapes.fork(source, to=opened.tape)
@@ -201,7 +222,8 @@ class Dispatcher:
             except TapeWaiting:  # For a turn that did not come through this server.
                 await self.tapes.changed(opened.tape, head)
         # A process that cancels a queued task closes it, and then looks for its turn.
-        if not fresh and await self.register.closing(task):
+        known = not fresh or _age(task) >= BEGIN_PATIENCE
+        if known and await self.register.closing(task):
             await handle.cancel()
         return handle
 
@@ -241,5 +263,9 @@ class Dispatcher:
         self._open = defaultdict(set)
         for task in (*tasks.values(), *(worker.task for worker in self._workers.values())):
             self._open[task.opened.caller].add(task.id)
-            if task.id not in unfinished and not self.draining:
+            if task.id not in unfinished and _age(task) > ADOPTION_AGE and not self.draining:
                 self._employ(task)
+
+
+def _age(task: Task) -> float:
+    return abs(now() - task.micros) / 1e6  # Another machine's clock may be ahead.

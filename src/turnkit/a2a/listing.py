@@ -1,5 +1,6 @@
 """A caller's tasks, the one last updated first."""
 
+import asyncio
 import heapq
 import re
 from collections.abc import AsyncIterator
@@ -33,12 +34,14 @@ async def page(
     since = query.status_timestamp_after.ToMicroseconds()
 
     # Read first, so that a task that closes meanwhile is seen twice and not missed.
-    unclosed: dict[str, str] = {}
-    for task in await register.open_tasks(caller):
-        if query.context_id in ("", task.opened.context_id):
-            status = await status_of(register, task)
-            if state in (None, status.state) and status.micros >= since:
-                unclosed[task.id] = position(status.micros, task.id)
+    tasks = await register.open_tasks(caller)
+    tasks = [task for task in tasks if query.context_id in ("", task.opened.context_id)]
+    statuses = await asyncio.gather(*(status_of(register, task) for task in tasks))
+    unclosed = {
+        task.id: position(status.micros, task.id)
+        for task, status in zip(tasks, statuses, strict=True)
+        if state in (None, status.state) and status.micros >= since
+    }
 
     async def closed(before: str | None, limit: int) -> AsyncIterator[str]:
         if state is None or state in FINAL:

@@ -20,6 +20,8 @@ class Mirror:
     def __init__(self, task_id: str = "", context_id: str = "") -> None:
         self.task_id, self.context_id = task_id, context_id
         self.status = pb.TaskStatus()
+        self.answered: pb.TaskStatus | None = None
+        """The question that has had its reply. A server may show it for a while yet."""
         self.artifacts: dict[str, tuple[str, list[Part]]] = {}
         """The name and parts of each, by id."""
         self._shown: dict[str, list[str]] = {}
@@ -29,7 +31,8 @@ class Mirror:
 
     @property
     def at_rest(self) -> bool:
-        return self.status.state in (*FINAL, pb.TASK_STATE_INPUT_REQUIRED)
+        asks = self.status.state == pb.TASK_STATE_INPUT_REQUIRED and self.status != self.answered
+        return asks or self.status.state in FINAL
 
     def apply(self, update: pb.StreamResponse) -> str:
         """Gives the text to show for it."""
@@ -46,7 +49,7 @@ class Mirror:
                 return "".join(self._take(each, append=False) for each in update.task.artifacts)
             case "status_update":
                 self._identify(update.status_update.task_id, update.status_update.context_id)
-                self.status = update.status_update.status
+                self.status, self.answered = update.status_update.status, None
             case "artifact_update":
                 change = update.artifact_update
                 self._identify(change.task_id, change.context_id)

@@ -56,10 +56,10 @@ def artifact_update(task: Task, artifact: pb.Artifact) -> pb.TaskArtifactUpdateE
     )
 
 
-def chunk(task: Task, text: str, *, append: bool, last: bool = False) -> pb.TaskArtifactUpdateEvent:
+def chunk(task: Task, text: str, *, append: bool) -> pb.TaskArtifactUpdateEvent:
     artifact = pb.Artifact(artifact_id=ANSWER, name=ANSWER, parts=[pb.Part(text=text)])
     update = artifact_update(task, artifact)
-    update.append, update.last_chunk = append, last
+    update.append, update.last_chunk = append, False
     return update
 
 

@@ -7,7 +7,7 @@ from a2a.types import a2a_pb2 as pb
 from turnkit.a2a import render
 from turnkit.a2a.dispatch import Dispatcher
 from turnkit.a2a.register import Task
-from turnkit.a2a.status import COMPLETED, INPUT_REQUIRED, WORKING, Status
+from turnkit.a2a.status import INPUT_REQUIRED, WORKING, Status
 from turnkit.core.events import Retrying, TextDelta, ToolCall, TurnEnded
 from turnkit.turn.handle import TurnHandle
 
@@ -19,10 +19,10 @@ async def updates(
 ) -> AsyncIterator[Update]:
     """What follows a status and so many artifacts, until the task ends or next asks a question.
 
-    The answer streams as one artifact, and each new message of the model's replaces it.
+    The answer streams as one artifact, and each new message of the model's replaces it. So does
+    the last chunk, with the whole answer: some clients keep nothing else.
     """
     typed = dispatcher.settings.output is not None
-    shown: list[str] = []
     while not status.final:
         if status.state == WORKING and status.result is None and not typed:
             handle, append = TurnHandle(dispatcher.agent, task.id, task.opened.tape), False
@@ -30,21 +30,14 @@ async def updates(
                 match event:
                     case TextDelta(text, parent=None):
                         yield render.chunk(task, text, append=append)
-                        if not append:
-                            shown.clear()
-                        shown.append(text)
                         append = True
                     case ToolCall(parent=None) | Retrying(parent=None):
                         append = False
                     case TurnEnded():
                         break
         earlier, status = status, await dispatcher.change(task, status)
-        if status.state == COMPLETED and status.result and shown:
-            whole = "".join(shown) == status.result.text
-            yield render.chunk(task, "" if whole else status.result.text, append=whole, last=True)
-        else:
-            for answer in render.answer(status, typed):
-                yield render.artifact_update(task, answer)
+        for answer in render.answer(status, typed):
+            yield render.artifact_update(task, answer)
         if status.at_rest:
             published = render.artifacts(await dispatcher.register.contents(task, messages=False))
             for artifact in published[artifacts:]:
