@@ -110,7 +110,7 @@ async def test_fallbacks_are_tried_in_order_each_with_its_own_key(model, connect
         reply = await client.complete(asked(), sink=sink, settings=private)
     assert (reply.model, reply.message.text) == ("anthropic:test", "Whole")
     assert [request.body["model"] for request in model.requests] == ["test", "small"]
-    assert [notice.code for notice in sink.of(Notice)] == ["fallback"] * 2
+    assert [notice.code for notice in sink.of(Notice)] == ["model_fallback"] * 2
     assert [event.discard for event in sink.of(Retrying)] == [0, 4]
     (request,) = other.requests
     assert (request.headers["x-api-key"], request.body["temperature"]) == ("second-key", 0)

@@ -1,6 +1,7 @@
 """One gate sees every call of every agent, and fails closed."""
 
 import asyncio
+import re
 
 import turnkit as tk
 from tests.contract.rig import FULL, Handler
@@ -76,6 +77,17 @@ async def test_changed_arguments_are_judged_again_and_a_granted_rule_lasts(rig):
     can = rig.provider == "embedded" or tk.Runtime.capabilities(rig.provider).changed_arguments
     expected = {".git", "app.py", "rule", "later", *(["tamed"] if can else [])}
     assert {path.name for path in rig.repo.iterdir()} == expected
+
+
+async def test_a_long_result_that_the_cli_has_saved_is_read_unasked(cli):
+    def read_on(request):
+        saved = re.search(r"/\S+/tool-(?:results|output)/[\w.-]*\w", request.results[-1])
+        return Read(saved[0]) if saved else "It was only cut."
+
+    (cli.repo / "big").write_text("a line of some length\n" * 4000)
+    cli.model.play(Shell("cat big"), read_on, "Read.")
+    result = await cli.agent().run("Go.")
+    assert (result.denied, result.text == "Read.") == ((), cli.provider != "codex")
 
 
 async def test_instruction_files_do_not_lead_to_secrets(rig):

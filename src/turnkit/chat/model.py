@@ -45,7 +45,7 @@ class Audience:
     async def falling_back(self, reason: str, model: str) -> None:
         await self.retrying(reason)
         if self.sink is not None:
-            await self.sink(Notice("fallback", f"Falling back to {model}: {reason}"))
+            await self.sink(Notice("model_fallback", f"Falling back to {model}: {reason}"))
 
 
 class Model:

@@ -16,6 +16,8 @@ from turnkit.core.messages import Message, ToolUse
 from turnkit.kit.compaction import compact, is_crowded
 from turnkit.kit.toolbox import Toolbox
 from turnkit.tape.view import View
+from turnkit.turn.ledger import call_id_of
+from turnkit.turn.redaction import REDACTED
 from turnkit.turn.turn import Turn
 
 if TYPE_CHECKING:
@@ -31,6 +33,8 @@ _NOTED = (Retrying, Notice)
 async def run(agent: "EmbeddedAgent", turn: Turn, system: str, toolbox: Toolbox) -> None:
     view = await turn.view()
     await turn.write_off(lambda called: called.idempotent and called.call.id in view.open)
+    if view.open:
+        await _reject_redacted(turn, view)
     while True:
         if view.open:
             await _make_calls(turn, await toolbox.current(view), list(view.open.values()))
@@ -54,6 +58,15 @@ async def run(agent: "EmbeddedAgent", turn: Turn, system: str, toolbox: Toolbox)
             raise IncompleteAnswer(f"a content filter cut off the answer of {reply.model}")
         if reply.stop == "length" and not reply.message.calls:
             raise IncompleteAnswer(f"{reply.model} reached its output limit: raise max_tokens")
+
+
+async def _reject_redacted(turn: Turn, view: View) -> None:
+    """Calls that are read back from the tape must not run with a placeholder for a secret."""
+    gated = {*turn.ledger.running, *map(call_id_of, turn.ledger.requests.values())}
+    for use in list(view.open.values()):
+        if REDACTED in use.arguments and use.id not in gated:
+            mistake = "Not run: its arguments held a secret, which was not stored."
+            await turn.reject(Call(use.id, use.name), mistake)
 
 
 def _has_answer(turn: Turn, view: View) -> bool:

@@ -50,7 +50,7 @@ class Opening:
         if self.crashed and not briefed:
             parts.append(_AFTER_CRASH.format(prompt.text))
             recent = list(ledger.done.values())[-MAX_RECALLED_CALLS:]
-            parts += [f"{_named(f.call)} {f.status}: {_quoted(f.output)}" for f in recent if f.call]
+            parts += _recalled(recent)
         replayed = () if briefed else self.conversation.replay
         parts += self.settled
         parts += [
@@ -96,7 +96,11 @@ async def prepare(turn: Turn, provider: str, driver: type[Driver]) -> Opening:
         and driver.replays(request.call, handle)
     )
     crashed = ledger.crashed or (under_way and not turn.resumed)
-    settled = await _settle(turn, replay) if ledger.running or ledger.requests else []
+    # An earlier resumption may have settled calls and then waited again, all without the CLI.
+    unheard = [] if crashed or ledger.heard is None else list(ledger.done.values())[ledger.heard :]
+    settled = _recalled(unheard)
+    if ledger.running or ledger.requests:
+        settled += await _settle(turn, replay)
     return Opening(turn, Conversation(handle, fork, replay), under_way, crashed, settled)
 
 
@@ -138,6 +142,10 @@ async def _settle(turn: Turn, replay: tuple[Call, ...]) -> list[str]:
             verb = "failed" if output.failed else "has now run"
             told.append(f"{_named(call)} {verb}: {_quoted(output.text)}")
     return told
+
+
+def _recalled(results: list[r.Finished]) -> list[str]:
+    return [f"{_named(f.call)} {f.status}: {_quoted(f.output)}" for f in results if f.call]
 
 
 def _quoted(output: str) -> str:

@@ -21,7 +21,7 @@ from turnkit.turn.board import board_of
 from turnkit.turn.budget import Budget
 from turnkit.turn.context import Context
 from turnkit.turn.ledger import Ledger, expired, load_ledger
-from turnkit.turn.lifecycle import abandon, play
+from turnkit.turn.lifecycle import abandon, establish, play
 from turnkit.turn.options import Demand, TurnOptions, check_turn_options, folder
 from turnkit.turn.output import Expected
 from turnkit.turn.turn import Turn
@@ -67,7 +67,8 @@ class Admission:
         self._check(cwd, options, message)
         id, digest = options.get("id"), None
         if id is not None:
-            digest = _digest(message)
+            # A delegate's prompt comes back from its caller's tape, where it may be redacted.
+            digest = "" if self._parent else _digest(message)
             if earlier := await self._earlier(id, digest, wait):
                 return earlier
         turn_id, name = id or new_id(), options.get("tape") or tapes.new_name()
@@ -98,7 +99,8 @@ class Admission:
                     f"the last turn on tape {writer.name!r} waits: decide its requests and resume "
                     "it, or cancel it"
                 )
-            await abandon(Turn(agent, ledger.turn_id, self.tapes, writer, ledger, {}, cwd))
+            orphan = Turn(agent, ledger.turn_id, self.tapes, writer, ledger, {}, cwd)
+            await abandon(orphan, "its host died, and a new turn began on its tape")
         if writer.head == 0 and agent.keeps_view:
             ledger.view = View()
         turn = self._turn(writer, ledger, id, options, cwd)
@@ -122,7 +124,7 @@ class Admission:
         turn.record(started, (r.TURN + id, r.UNFINISHED + id))
         turn.record(prompt)
         if digest is not None:
-            await turn.commit()
+            await establish(turn)
         return turn
 
     async def _earlier(self, id: str, digest: str, wait: bool) -> Admitted | None:

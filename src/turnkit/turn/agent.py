@@ -14,7 +14,7 @@ from turnkit.tape import records as r
 from turnkit.turn.admission import Admission, Admitted, Elsewhere
 from turnkit.turn.board import board_of
 from turnkit.turn.handle import Pipe, TurnHandle, TurnStream
-from turnkit.turn.lifecycle import play, release
+from turnkit.turn.lifecycle import establish, play, release
 from turnkit.turn.options import Demand, ResumeOptions, Setup, TurnOptions
 from turnkit.turn.output import Expected
 from turnkit.turn.tools import Tool
@@ -118,7 +118,7 @@ class Agent(ABC):
         admitted = await admission.begin(prompt, wait=False)
         if isinstance(admitted, Turn):
             try:
-                await admitted.commit()
+                await establish(admitted)
             except BaseException:
                 await release(admitted)
                 raise

@@ -22,6 +22,8 @@ class Fallback(Agent):
             raise UsageError("tk.Fallback takes agents, such as tk.Fallback(claude, kit.agent)")
         first = agents[0]
         for agent in agents:
+            if isinstance(agent, Fallback):
+                raise UsageError("a tk.Fallback cannot hold another: pass *its.agents instead")
             if not first.tapes.shares_store(agent.tapes):
                 raise UsageError(f"{first.name} and {agent.name} must be given the same store=")
         super().__init__(name or "|".join(a.name for a in agents), first.tapes, first.setup)
@@ -45,10 +47,17 @@ class Fallback(Agent):
             await agent.rest()
 
     async def drive(self, turn: Turn) -> None:
-        providers = [agent.provider for agent in self.agents]
-        handle = turn.ledger.handle  # A resumed turn goes back to the agent that had it.
-        first = providers.index(handle.provider) if handle and handle.provider in providers else 0
-        *earlier, last = self.agents[first:]
+        for agent in self.agents:  # So that closing its kit or runtime stops the turn.
+            agent.turns[turn] = turn.agent.turns[turn]
+        try:
+            await self._drive(turn)
+        finally:
+            for agent in self.agents:
+                agent.turns.pop(turn, None)
+
+    async def _drive(self, turn: Turn) -> None:
+        # A resumed turn goes back to the agent that had it.
+        *earlier, last = self.agents[turn.ledger.fallbacks :] or self.agents[-1:]
         turn.gate.also(self.setup.policy)
         for agent in earlier:
             turn.setup = agent.setup

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from turnkit.core.errors import TurnError, UsageError
 from turnkit.core.events import Event, Sink, TurnEnded
-from turnkit.core.messages import user_message
+from turnkit.core.messages import Message, user_message
 from turnkit.core.results import TurnResult
 from turnkit.tape import Tapes
 from turnkit.tape import records as r
@@ -83,12 +83,26 @@ class TurnHandle:
             await turn.agent.turns[turn].wait()
         if await final_result(tapes, self.id):
             return False
-        await tapes.append(self.tape, control, self.id)
+        head = await tapes.append(self.tape, control, self.id)
+        return action != "steer" or await self._heard(head)
+
+    async def _heard(self, after: int) -> bool:
+        """Whether steering came in time: its host may end the turn before it reads the tape."""
+        tapes, kinds = self._agent.tapes, [r.KINDS[Message]]
+        with suppress(TimeoutError):
+            async with asyncio.timeout(HOLDER_CHECK_INTERVAL):
+                while True:
+                    last, result = await _standing(tapes, self.tape, self.id)
+                    for entry in await tapes.read(self.tape, after=after, kinds=kinds):
+                        if entry.turn_id == self.id and entry.payload["role"] == "user":
+                            return True
+                    if result:
+                        return result.status == "waiting"
+                    await tapes.changed(self.tape, last)
         return True
 
     async def _stop(self, action: Literal["cancel", "interrupt"]) -> None:
         tapes = self._agent.tapes
-        _, waiting = await _standing(tapes, self.tape, self.id)
         if not await self._wish(action):
             return
         while True:
@@ -105,9 +119,6 @@ class TurnHandle:
                     await tapes.changed(self.tape, last)
         with suppress(TurnError):
             await admission.run(admitted)
-        for request in waiting.pending if waiting else ():
-            if request.turn_id != self.id:  # A delegate's.
-                await TurnHandle(self._agent, request.turn_id, request.tape).cancel()
 
 
 async def _standing(tapes: Tapes, tape: str, id: str) -> tuple[int, TurnResult[Any] | None]:

@@ -4,14 +4,18 @@ A running turn applies each record as it writes it, and another process gets the
 reading them back. That is all there is to resuming.
 """
 
+from contextlib import suppress
 from datetime import UTC, datetime
 
 from msgspec.structs import replace
 
 from turnkit.core.calls import Call
+from turnkit.core.errors import UsageError
+from turnkit.core.events import Notice
 from turnkit.core.interactions import Allow, ApprovalRequest, Request
 from turnkit.core.messages import Message
 from turnkit.core.results import TurnResult, Usage
+from turnkit.policy import Policy
 from turnkit.tape import Entry, Tapes, Writer
 from turnkit.tape import records as r
 from turnkit.tape.view import MAX_BRIEFED_RESULT, View, shorten
@@ -46,6 +50,10 @@ class Ledger:
         self.text = ""
         self.usage = Usage()
         self.steps = 0
+        self.fallbacks = 0
+        """How many agents of a `Fallback` have given the turn up."""
+        self.heard: int | None = None
+        """From a resumption until a provider takes the turn up: how many of `done` it knows of."""
         self.calls = 0
         self.running: dict[str, r.Called] = {}
         self.done: dict[str, r.Finished] = {}
@@ -100,6 +108,7 @@ class Ledger:
     def _start(self, record: r.Started) -> None:
         if record.resumed and record.turn_id == self.turn_id:
             self.crashed, self.ended = self.crashed or self.ended is None, None
+            self.heard = len(self.done) if self.heard is None else self.heard
             return
         earlier = None if self.anchored else self.handle
         self._begin(record)
@@ -136,16 +145,23 @@ class Ledger:
             case r.Decided():
                 self.decisions[record.request_id] = record
                 if isinstance(record.decision, Allow) and record.decision.rule:
-                    self.rules = tuple(dict.fromkeys((*self.rules, record.decision.rule)))
+                    self._allow(record.decision.rule)
+            case r.Noted(event=Notice(code="fallback")):
+                self.fallbacks += 1
             case r.Anchor():
                 self.anchored = True
             case r.Handle():
                 self.handle, self.handle_turn, self.handle_owner = record, self.turn_id, None
-                self.crashed = False
+                self.crashed, self.heard = False, None
             case r.Control(action="steer"):
                 self.inbox.append(record.text)
             case r.Control() if self.wish != "cancel":
                 self.wish = record.action
+
+    def _allow(self, rule: str) -> None:
+        with suppress(UsageError):  # `decide` cannot check it, and it would fail every later call.
+            Policy(allow=[rule])
+            self.rules = tuple(dict.fromkeys((*self.rules, rule)))
 
     def _call(self, called: r.Called) -> None:
         self.calls += 1

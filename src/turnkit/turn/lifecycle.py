@@ -18,10 +18,12 @@ from turnkit.core.events import TextDelta, ToolCall, TurnEnded, TurnStarted
 from turnkit.core.interactions import ApprovalRequest
 from turnkit.core.messages import Message
 from turnkit.core.results import Failure, Status, TurnResult
+from turnkit.tape import MarkTaken
 from turnkit.tape import records as r
 from turnkit.tape.view import NOT_RUN, UNKNOWN_OUTCOME
 from turnkit.turn.board import board_of
 from turnkit.turn.desk import expiry_mark
+from turnkit.turn.ledger import load_ledger
 from turnkit.turn.turn import Stop, Turn
 
 LAST_EVENTS_TIMEOUT = 0.25
@@ -107,10 +109,12 @@ async def _end(turn: Turn, stop: Stop | None, patience: float) -> TurnResult[Any
     result = _result(turn, status, error)
     try:
         try:
-            if stop != "suspended":
+            if stop != "suspended" and all(t.stopped != "suspended" for t in turn.lineage[1:]):
                 cut_off = close_calls(turn, waiting=status == "waiting")
                 result = replace(result, text=turn.clean(turn.ledger.text))
                 record_ending(turn, result)
+                if turn.ledger.cut and status != "waiting":
+                    await _abandon_delegates(turn)
         finally:
             await release(turn)
     except StoreError as failure:
@@ -212,12 +216,38 @@ def record_ending(turn: Turn, result: TurnResult[Any]) -> None:
         turn.record(r.Ended(result), [r.ENDED + turn.id], clears)
 
 
-async def abandon(turn: Turn) -> None:
-    """End a turn whose host died, because a new prompt has come for its tape."""
+async def establish(turn: Turn) -> None:
+    """Make a turn durable before it plays. Cancelled meanwhile, it is not left to `recover`."""
+    commit = asyncio.ensure_future(turn.commit())
+    try:
+        await asyncio.shield(commit)
+    except asyncio.CancelledError:
+        with suppress(MarkTaken, StoreError):
+            await commit
+            await abandon(turn, "the turn was cancelled")
+        raise
+
+
+async def abandon(turn: Turn, why: str) -> None:
+    """End a turn that is not being played."""
     close_calls(turn, lost=True)
-    error = TurnCancelled("its host died, and a new turn began on its tape")
-    record_ending(turn, _result(turn, "cancelled", error))
+    record_ending(turn, _result(turn, "cancelled", TurnCancelled(why)))
     await turn.commit()
+    await _abandon_delegates(turn)
+
+
+async def _abandon_delegates(turn: Turn) -> None:
+    """Those that wait, or whose host died: only their caller could have resumed them."""
+    tapes = turn.tapes
+    for id in [f"{turn.id}/{cut.key}" for cut in turn.ledger.cut if cut.call.kind == "delegate"]:
+        marked = await tapes.marked(r.UNFINISHED + id)
+        if marked and (writer := await tapes.hold(marked.tape, wait=False)):
+            try:
+                ledger = await load_ledger(tapes, writer, None)
+                delegate = Turn(turn.agent, id, tapes, writer, ledger, {}, turn.cwd)
+                await abandon(delegate, "its caller has ended")
+            finally:
+                await writer.release()
 
 
 async def release(turn: Turn) -> None:

@@ -15,6 +15,7 @@ from turnkit.core.interactions import Defer, Deny, Request
 from turnkit.core.messages import Attachment, Message
 from turnkit.core.results import KeptProcess, Usage
 from turnkit.core.schema import ShapeError
+from turnkit.core.value import to_json
 from turnkit.tape import Entry, Tapes, Writer
 from turnkit.tape import records as r
 from turnkit.tape.view import UNKNOWN_OUTCOME, View, load_view
@@ -27,7 +28,7 @@ from turnkit.turn.ledger import Ledger
 from turnkit.turn.options import INTERACTION_TIMEOUT, TURN_TIMEOUT, TurnOptions
 from turnkit.turn.outlet import Outlet
 from turnkit.turn.output import Expected
-from turnkit.turn.redaction import Redactor, redactor
+from turnkit.turn.redaction import REDACTED, Redactor, redactor
 from turnkit.turn.tools import Tool, ToolOutput
 
 if TYPE_CHECKING:
@@ -163,7 +164,9 @@ class Turn:
     async def write_off(self, repeats: "Callable[[r.Called], bool]") -> None:
         """End the calls that a dead process left running, but for those that will be repeated."""
         for called in list(self.ledger.running.values()):
-            if not repeats(called):
+            call = called.call  # A delegate has its own prompt on its own tape.
+            whole = call.kind == "delegate" or REDACTED not in to_json(call.input)
+            if not (whole and repeats(called)):
                 await self.finish(called.call.id, "interrupted", UNKNOWN_OUTCOME, lost=True)
 
     async def use(

@@ -16,8 +16,13 @@ _GLOB = re.compile(r"(?:\{[^\s{}]*\}|[^\s,])+")
 """Grep takes several globs, set apart by spaces or by commas outside braces."""
 
 
-def describe(id: str, name: str, cwd: str | None, parent: str | None, input: Json) -> Call:
-    """Raises `LookupError` or `TypeError` if `input` does not fit the tool."""
+def describe(
+    id: str, name: str, cwd: str | None, parent: str | None, input: Json, saved: str | None = None
+) -> Call:
+    """Raises `LookupError` or `TypeError` if `input` does not fit the tool.
+
+    `saved` is the folder in which the CLI keeps this conversation's long results for the model.
+    """
 
     def text(key: str, default: str | None = None) -> str:
         value = input[key] if default is None else input.get(key) or default
@@ -34,6 +39,8 @@ def describe(id: str, name: str, cwd: str | None, parent: str | None, input: Jso
             facts = {"kind": "shell", "command": text("command")}
         case "Read":
             facts = {"kind": "read", "paths": (text("file_path"),)}
+            if os.path.dirname(text("file_path")) == saved:
+                facts["standing"] = "bookkeeping"
         case "Glob":
             facts = {"kind": "search", "paths": (os.path.join(text("path", "."), text("pattern")),)}
         case "Grep":

@@ -96,7 +96,9 @@ class Requests:
             return (self._decision(id, "deny", permissionDecisionReason=_NO_ISOLATION),)
         self._unseen[call_id] = None
         cwd = None if hook["cwd"] in self._folders else hook["cwd"]
-        again = partial(describe, call_id, name, cwd, self.subagents.get(hook.get("agent_id", "")))
+        parent = self.subagents.get(hook.get("agent_id", ""))
+        saved = os.path.splitext(hook.get("transcript_path", ""))[0] + "/tool-results"
+        again = partial(describe, call_id, name, cwd, parent, saved=saved)
         call = again(input)
         self._open[id] = call_id
         if name == _ASK or name in self._hosted:  # The runtime gates these when they come.

@@ -33,6 +33,8 @@ _BASE64_URL = r"data:[^,]*;base64,(?:[A-Za-z0-9+/]{4})*+(?:[A-Za-z0-9+/]{2}[A-Za
 class Tools:
     def __init__(self, cwd: str, servers: Iterable[str] = ()) -> None:
         self._cwd = cwd
+        self.saved: set[str] = set()
+        """The files in which OpenCode has kept long results for the model."""
         self._servers = {re.sub(r"[^\w-]", "_", name, flags=re.A) + "_": name for name in servers}
 
     def describe(self, id: str, tool: str, parent: str | None, input: dict[str, Any]) -> Call:
@@ -50,6 +52,8 @@ class Tools:
                 folder = os.path.normpath(os.path.join(self._cwd, text("workdir", "")))
                 cwd = None if folder == self._cwd else folder
                 return call(kind="shell", command=text("command"), cwd=cwd)
+            case "read" if (path := text("filePath")) in self.saved:
+                return call(kind="read", paths=(path,), standing="bookkeeping")
             case "read" | "lsp":
                 return call(kind="read", paths=_readings(text("filePath")))
             case "glob":

@@ -119,6 +119,8 @@ class Stream:
             del self._running[part_id]
             if state.status == "completed" and call.name == "todowrite":
                 yield PlanUpdated(calls.plan(call.input), call.parent)
+            if isinstance(saved := state.metadata.get("outputPath"), str):
+                self._tools.saved.add(saved)
             yield calls.finished(call, state)
 
     def _held_call(self, held: f.Held) -> Iterator[Action]:
