@@ -5,7 +5,7 @@ import re
 
 import turnkit as tk
 from tests.contract.rig import FULL, Handler
-from turnkit.testing import Delegate, Read, Shell, Write
+from turnkit.testing import Delegate, Read, Shell, Use, Write
 
 
 async def test_with_no_handler_nothing_that_asks_is_run(rig):
@@ -88,6 +88,17 @@ async def test_a_long_result_that_the_cli_has_saved_is_read_unasked(cli):
     cli.model.play(Shell("cat big"), read_on, "Read.")
     result = await cli.agent().run("Go.")
     assert (result.denied, result.text == "Read.") == ((), cli.provider != "codex")
+
+
+async def test_a_search_of_the_whole_folder_skips_secret_files(rig):
+    for name in (".env", "app.py"):
+        (rig.repo / name).write_text(f"TOKEN=in-{name}\n")
+    tool = {"claude": "Grep", "opencode": "grep", "embedded": "search"}.get(rig.provider)
+    more = {"output_mode": "content"} if tool == "Grep" else {}
+    rig.model.play(Use(tool, pattern="TOKEN", **more) if tool else Shell("rg TOKEN ."), "Done.")
+    await rig.agent().run("Go.")
+    found = rig.model.requests[-1].results[0]
+    assert ("in-app.py" in found, "in-.env" in found) == (True, False)
 
 
 async def test_instruction_files_do_not_lead_to_secrets(rig):

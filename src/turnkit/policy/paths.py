@@ -22,6 +22,12 @@ SECRET_FILE = re.compile(
     )""",
     re.IGNORECASE | re.VERBOSE,
 )
+NO_SECRETS = (
+    "!{.env,.env[._-]*,*.env,*.pem,*.key,*.p12,*.pfx,.envrc,.netrc,.npmrc,.pypirc,.pgpass,"
+    ".git-credentials,credentials.json,.credentials.json,id_rsa,id_dsa,id_ecdsa,id_ed25519,"
+    "*.tfstate,.ssh,.aws,.gnupg,.kube,.docker,auth.json}"
+)
+"""The ripgrep glob that a driver gives a CLI's grep tool when the model gave none."""
 _RUNS_LATER = re.compile(
     r"""(^|/)(
         \.(git|claude|codex|opencode|agents|turnkit|cursor|vscode|idea|husky|githooks|devcontainer)

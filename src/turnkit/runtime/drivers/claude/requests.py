@@ -11,6 +11,7 @@ from turnkit.core.calls import Call, FinalStatus
 from turnkit.core.errors import ProtocolError
 from turnkit.core.interactions import Answer, Defer, Deny
 from turnkit.core.messages import Image
+from turnkit.policy.paths import NO_SECRETS
 from turnkit.runtime.driver import Actions, Ask, Gate, Invoke, Launch, Withdrawn
 from turnkit.runtime.drivers.claude import frames
 from turnkit.runtime.drivers.claude.calls import describe, plan_of, questions_of
@@ -121,7 +122,10 @@ class Requests:
         if (call := self._passed.get(call_id)) is None:
             raise ProtocolError("claude did not run the gate's hook, so the call was not made")
         if call.name != _ASK:  # What runs is what was judged, whatever other hooks made of it.
-            return (frames.reply(id, {"behavior": "allow", "updatedInput": call.input}),)
+            input = call.input
+            if call.name == "Grep" and not input.get("glob"):  # It reads hidden files too.
+                input = {**input, "glob": NO_SECRETS}
+            return (frames.reply(id, {"behavior": "allow", "updatedInput": input}),)
         questions = questions_of(input)
 
         def answered(answer: Answer | None) -> Actions:

@@ -8,6 +8,7 @@ from turnkit.core.calls import Call
 from turnkit.core.events import Notice, PlanUpdated, ReasoningDelta, Retrying, TextDelta
 from turnkit.core.interactions import Answer, Deny
 from turnkit.core.messages import Message
+from turnkit.policy.paths import NO_SECRETS
 from turnkit.runtime.driver import Action, Actions, Ask, Gate, Invoke, Withdrawn
 from turnkit.runtime.drivers.opencode import calls, faults
 from turnkit.runtime.drivers.opencode import frames as f
@@ -160,8 +161,10 @@ class Stream:
         if held.tool == calls.OUTPUT:
             self.output = verdict.input
             return [order("finish"), self._release(held, result="Recorded.")]
-        # What runs is what was judged, even where JSON changed it on the way.
-        return [self._release(held, args=verdict.input)]
+        args = verdict.input  # What runs is what was judged, even where JSON changed it on the way.
+        if held.tool == "grep" and not args.get("include"):  # It reads hidden files too.
+            args = {**args, "include": NO_SECRETS}
+        return [self._release(held, args=args)]
 
     def _invoked(self, held: f.Held, output: ToolOutput) -> Actions:
         if output.failed:
