@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+import turnkit as tk
 from tests.contract.rig import FULL, Rig
 from turnkit.plugins import ProcessTools
 from turnkit.process.managed import Processes
@@ -68,3 +69,10 @@ async def test_names_and_logs_never_act_on_the_terminal(processes, tmp_path):
     assert await ps("stop", "--all") == "Stopped a\\x1b[2J.\n"
     await follower.communicate()
     assert follower.returncode == 0
+
+
+async def test_a_runtimes_processes_end_with_it(processes, tmp_path):
+    async with tk.Runtime() as runtime:
+        started = await runtime.processes.start("job", "sleep 1001", cwd=tmp_path)
+        assert started.id in await ps()
+    assert await processes.list() == []

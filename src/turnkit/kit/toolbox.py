@@ -40,8 +40,9 @@ class Toolbox:
         if view.has_cut_results and "read_result" not in self.tools:
             self._add(_own(read_result))
         turn = self._turn
-        changing = await turn.hook(turn.setup.hooks.current_tools(turn.context()))
-        remote = (*(await self._mcp.tools() if self._mcp else ()), *changing)
+        remote = await self._mcp.tools() if self._mcp else ()
+        if turn.setup.hooked:
+            remote += tuple(await turn.hook(turn.setup.hooks.current_tools(turn.context())))
         if remote != self._remote:
             self._remote = remote
             self._list()

@@ -4,7 +4,6 @@ import asyncio
 import base64
 import json
 import os
-import shutil
 import sys
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
@@ -19,6 +18,7 @@ from turnkit.core.schema import ShapeError
 from turnkit.plugins import files
 from turnkit.policy.paths import SECRET_FILE
 from turnkit.process import Child
+from turnkit.process.variables import shell_argv
 from turnkit.turn.context import Context
 from turnkit.turn.guidance import guidance
 from turnkit.turn.hooks import Hooks
@@ -149,7 +149,7 @@ async def shell(
 ) -> str:
     """Run a command in a new bash, in the working folder, with no input and no terminal."""
     output = _Ends()
-    argv = [shutil.which("bash") or "/bin/sh", "-c", "--", command]
+    argv = shell_argv(command)
     try:
         async with _running(ctx, argv, timeout, merge_stderr=True, shell_like=True) as child:
             child.close_stdin()

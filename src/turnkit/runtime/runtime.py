@@ -3,7 +3,8 @@
 import asyncio
 import os
 from collections.abc import Mapping
-from typing import Any, Self, Unpack, cast
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Self, Unpack, cast
 from weakref import WeakSet
 
 from turnkit.core.capabilities import Capabilities
@@ -18,6 +19,9 @@ from turnkit.runtime.providers import Readiness, driver_for, provider_names, rea
 from turnkit.tape import Tapes, TapeStore
 from turnkit.turn.options import Folder, TurnOptions, check_names
 from turnkit.turn.turn import Turn
+
+if TYPE_CHECKING:
+    from turnkit.process.managed import Processes
 
 CONCURRENCY_LIMIT = 2
 """CLI processes at a time, warm ones included."""
@@ -67,6 +71,15 @@ class Runtime:
         self.closed = False
         self._agents: WeakSet[CliAgent] = WeakSet()
 
+    @cached_property
+    def processes(self) -> "Processes":
+        """Named long-running commands. Those that are not detached end with the runtime."""
+        if self.closed:
+            raise UsageError("the runtime is closed")
+        from turnkit.process.managed import Processes
+
+        return Processes()
+
     def agent(self, provider: str, cwd: Folder = ".", **options: Unpack[CliOptions]) -> CliAgent:
         self._agents.add(agent := CliAgent(self, provider, cwd, options))
         return agent
@@ -112,6 +125,8 @@ class Runtime:
     async def _close(self) -> None:
         await asyncio.gather(*(agent.stop_turns() for agent in self._agents))
         await self.pool.drain()
+        if "processes" in vars(self):
+            await self.processes.close()
         if self._owns_tapes:
             await self.tapes.close()
 

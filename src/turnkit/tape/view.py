@@ -63,9 +63,11 @@ class View:
     def apply(self, record: Record | None) -> None:
         if isinstance(record, Message):
             if record.parent is None:
-                self.close_calls()
+                if self.open:
+                    self.close_calls()
                 self._add(record)
-                self.open = {use.id: use for use in record.calls}
+                for use in record.calls:
+                    self.open[use.id] = use
         elif isinstance(record, Called):
             if record.call.parent is None:
                 self._started[record.call.id] = record.call

@@ -75,7 +75,7 @@ class Gate:
         self, call: Call, describe: Describe | None
     ) -> tuple[Call, str | None] | Defer:
         turn = self._turn
-        changed, waved = await self._hooks(call, describe)
+        changed, waved = await self._hooks(call, describe) if turn.setup.hooked else (None, False)
         # A parked call was rewritten before it was asked about, and must not be rewritten twice.
         parked = self._parked(call)
         if parked is None and changed is not None:

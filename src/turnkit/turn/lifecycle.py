@@ -63,9 +63,9 @@ async def _play(turn: Turn, hooks_scope: "ExitStack[None]") -> TurnResult[Any]:
         stop = "interrupted"
     turn.stopped = stop or "interrupted"  # From here on nothing can stop or steer it.
     try:
-        if turn.tasks or turn.children:
+        if turn.tasks or turn.children or turn.kept:
             await _clear_up(turn, natural=stop is None)
-    except asyncio.CancelledError as error:
+    except (Exception, asyncio.CancelledError) as error:
         stop = error
     patience = LAST_EVENTS_TIMEOUT
     if stop is None:
@@ -101,6 +101,11 @@ async def _clear_up(turn: Turn, *, natural: bool) -> None:
                 turn.kept += await child.finish(keep=True, grace=0)
     finally:
         await asyncio.gather(*(child.kill() for child in turn.children))
+    if turn.kept:
+        from turnkit.process.managed import note_kept
+
+        kept = turn.clean(tuple(turn.kept))
+        await asyncio.to_thread(note_kept, kept, cwd=turn.cwd, tape=turn.tape)
 
 
 async def _end(turn: Turn, stop: Stop | None, patience: float) -> TurnResult[Any]:

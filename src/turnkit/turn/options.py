@@ -71,6 +71,8 @@ class Setup:
     policy: Policy
     env: dict[str, str | None]
     keep_processes: bool
+    hooked: bool
+    """False where there are no hooks, so that a step need not make contexts for them."""
 
     @property
     def guarded(self) -> bool:
@@ -108,6 +110,7 @@ class Setup:
             tools=toolset([*(options.get("tools") or ()), *hooks.tools()]),
             mcp_servers=mcp_servers(options.get("mcp_servers") or {}),
             hooks=hooks,
+            hooked=type(hooks) is not Hooks,
             policy=policy,
             env=env,
             keep_processes=options.get("keep_processes", True),

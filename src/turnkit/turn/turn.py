@@ -114,7 +114,8 @@ class Turn:
         """Append to the tape. It is durable after the next `commit`."""
         if self._tally and isinstance(record, r.Spent | r.Called):
             marks = (*marks, self._tally.draw(record))
-        self.writer.add(cleaned := self.clean(record), self.id, marks, clears)
+        cleaned = record if isinstance(record, r.Spent) else self.clean(record)
+        self.writer.add(cleaned, self.id, marks, clears)
         self.ledger.apply(record, self.id)
         for watcher in self.watchers:
             watcher(cleaned)
@@ -135,7 +136,8 @@ class Turn:
         if message.parent is None:
             self.outlet.restart()
         self.record(message)
-        await self.hook(self.setup.hooks.after_step(self.context(), message))
+        if self.setup.hooked:
+            await self.hook(self.setup.hooks.after_step(self.context(), message))
 
     async def finish(
         self,
@@ -152,7 +154,8 @@ class Turn:
             r.Finished(call_id, status, output, attachments, call, lost)
         ):
             await self.emit(event)
-            await self.hook(self.setup.hooks.after_call(self.context(call_id), event))
+            if self.setup.hooked:
+                await self.hook(self.setup.hooks.after_call(self.context(call_id), event))
 
     def record_result(self, result: r.Finished) -> ToolCall | None:
         called = self.ledger.running.get(result.call_id)
@@ -222,7 +225,7 @@ class Turn:
             turn.record(r.Spent(usage, model, delegated=turn is not self))
         for turn in lineage:
             if turn.outlet.sink:
-                await turn.emit(UsageUpdated(turn.ledger.usage))
+                await turn.emit(UsageUpdated(turn.ledger.usage), clean=True)
             if turn.budget:
                 if turn.budget.cost is not None and not (usage.cost is not None or billed):
                     turn._overspent(BudgetExceeded(f"cost is capped, and {model!r} has no price"))

@@ -71,6 +71,8 @@ class Completions(Wire):
 
     def items(self, round: Round, last: bool) -> list[Json]:
         items = [self._assistant(round.said)] if round.said else []
+        if (user := round.user) and not (round.results or user.attachments):
+            return [*items, {"role": "user", "content": user.text}]
         shown: list[str | Attachment] = []
         for result in round.results:
             items.append({"role": "tool", "tool_call_id": result.call_id, "content": result.text})
@@ -96,6 +98,8 @@ class Completions(Wire):
         }
         calls: list[Json] = []
         for message in said:
+            if not (message.native or message.calls):
+                continue
             own = self.own(message)
             if "details" in own and self._returns_reasoning:
                 item["reasoning_details"] = own["details"]

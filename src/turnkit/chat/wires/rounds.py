@@ -62,19 +62,27 @@ class Transcript:
         """The array's inside, in two pieces. `items` is told whether its round is the last."""
         said: list[Message] = []
         heard: list[Message] = []
+        closed: list[Any] = []
         for index in range(self._start, len(history)):
             message = history[index]
             if message.role != "assistant":
                 if message.role == "tool" or message.attachments or message.text.strip():
                     heard.append(message)
             elif message.calls or message.text.strip():
-                if heard or (not said and not self._closed):  # A user must speak first.
-                    self._closed += encode(items(self._round(said, heard), False))[1:-1] + b","
+                if heard or not (said or closed or self._closed):  # A user must speak first.
+                    closed += items(self._round(said, heard), False)
                     self._start, self._open, said, heard = index, [], [], []
                 said.append(replace(message, native=None) if index < self._unsigned else message)
+        if closed:
+            self._closed += memoryview(encode(closed))[1:-1]
+            self._closed += b","
         return self._closed, encode(items(self._round(said, heard), True))[1:-1]
 
     def _round(self, said: list[Message], heard: list[Message]) -> Round:
+        if len(said) == len(heard) == 1 and not said[0].calls:
+            [user] = heard
+            if user.role == "user" and not user.attachments:
+                return Round(said, [], user)  # Most of a long conversation needs no repair.
         answers: dict[str | None, list[Message]] = {}
         for message in heard:
             if message.role == "tool":
