@@ -34,12 +34,14 @@ TASKS_TIMEOUT = 5.0
 
 async def play(turn: Turn) -> TurnResult[Any]:
     """Run an admitted turn. However it ends, it leaves no task, lease or unkept process."""
-    hooks_scope: ExitStack[None] = ExitStack()
-    with hooks_scope:
+    hooks_scope = ExitStack()
+    try:
         return await _play(turn, hooks_scope)
+    finally:
+        hooks_scope.close()  # Never told of an error, so no hook can swallow one.
 
 
-async def _play(turn: Turn, hooks_scope: "ExitStack[None]") -> TurnResult[Any]:
+async def _play(turn: Turn, hooks_scope: ExitStack) -> TurnResult[Any]:
     loop = asyncio.get_running_loop()
     stop: Stop | None = None
     scope = asyncio.timeout(turn.timeout)
@@ -129,8 +131,9 @@ async def _end(turn: Turn, stop: Stop | None, patience: float) -> TurnResult[Any
         if turn.outlet.sink:
             with suppress(TimeoutError):
                 async with asyncio.timeout(patience):
-                    for event in (*cut_off, TurnEnded(result)):
-                        await turn.emit(event)
+                    for call in cut_off:
+                        await turn.emit(call)
+                    await turn.emit(TurnEnded(result))
     except SinkError as failure:
         error = error or failure
     try:
