@@ -37,8 +37,11 @@ async def play(turn: Turn) -> TurnResult[Any]:
     hooks_scope = ExitStack()
     try:
         return await _play(turn, hooks_scope)
+    except BaseException as error:  # Unlike `with`, this lets no hook swallow it.
+        hooks_scope.__exit__(type(error), error, error.__traceback__)
+        raise
     finally:
-        hooks_scope.close()  # Never told of an error, so no hook can swallow one.
+        hooks_scope.close()
 
 
 async def _play(turn: Turn, hooks_scope: ExitStack) -> TurnResult[Any]:
