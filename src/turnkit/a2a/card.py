@@ -7,7 +7,7 @@ from typing import Any
 
 from a2a.server.request_handlers.response_helpers import agent_card_to_dict
 from a2a.types import a2a_pb2 as pb
-from google.protobuf.json_format import ParseDict, ParseError
+from google.protobuf.json_format import MessageToDict, ParseDict, ParseError
 from starlette.requests import Request
 from starlette.responses import Response
 from starlette.types import Scope
@@ -84,14 +84,18 @@ class Cards:
 
     async def serve(self, request: Request) -> Response:
         try:
-            card = agent_card_to_dict(self.addressed(self.public, request.scope))
+            addressed = self.addressed(self.public, request.scope)
         except Refusal as refusal:
             return Response(refusal.message, refusal.status, media_type="text/plain")
+        # A client that names no version is one of 0.3, and needs that version's fields as well.
+        current = request.headers.get("a2a-version", "").startswith("1.")
+        card = MessageToDict(addressed) if current else agent_card_to_dict(addressed)
         tag = f'"{digest(card)}"'
         headers = {
             "Cache-Control": f"max-age={MAX_AGE}",
             "ETag": tag,
             "Last-Modified": self._modified,
+            "Vary": "A2A-Version",
         }
         if tag in request.headers.get("if-none-match", ""):
             return Response(None, 304, headers)

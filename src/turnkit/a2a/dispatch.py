@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import time
 from collections import defaultdict
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -25,6 +26,8 @@ BEGIN_PATIENCE = 0.5
 """Seconds that a reply waits for a turn to begin, before it calls the task submitted."""
 ADOPTION_AGE = 1.0
 """Seconds for which a new task is left to the process that accepted it."""
+CLOSING_INTERVAL = 0.1
+"""Tasks that end within this many seconds are closed in one transaction."""
 CLOSING_TIMEOUT = 1.0
 """Seconds at shutdown for closing the tasks whose turns have just ended."""
 
@@ -62,6 +65,7 @@ class Dispatcher:
         self.draining = False
         self._chores = Chores()
         self._workers: dict[str, Worker] = {}
+        self._closing: set[str] = set()
         self._accepting = 0
         self._open: defaultdict[str, set[str]] = defaultdict(set)
         """Each caller's open tasks: those of the last sweep, and those accepted here since."""
@@ -77,19 +81,28 @@ class Dispatcher:
         await self._chores.finish(CLOSING_TIMEOUT)
         await self.agent.stop_turns(resumable=True)  # One that got its lease only just now.
 
-    async def accept(self, opened: r.TaskOpened, message: r.TaskMessage, *, first: bool) -> Task:
-        """Durably queue a task, or find it if this is a retry. `first`: its context is new."""
+    async def accept(
+        self, opened: r.TaskOpened, message: r.TaskMessage, *, first: bool, waits: bool
+    ) -> Task:
+        """Queue a task, or find it if this is a retry. `first`: its context is new.
+
+        `waits`: the caller hears nothing until the task is at rest.
+        """
         if refusal := self._refusal(opened.caller):
             if earlier := await self.register.find(opened.id):
                 return earlier
             raise refusal
         fixed = self.settings.tape_name
         line = digest(self.register.scope, fixed or (opened.caller, opened.context_id))
+        first = first and not fixed
+        durable = not (first and waits)  # Else its turn's own commit, on the same tape, will do.
         self._accepting += 1
         counted = opened.id in self._open[opened.caller]
         self._open[opened.caller].add(opened.id)
         try:
-            task, new = await self.register.open(opened, message, line, first=first and not fixed)
+            task, new = await self.register.open(
+                opened, message, line, first=first, durable=durable
+            )
         finally:
             self._accepting -= 1
         if new:
@@ -110,7 +123,10 @@ class Dispatcher:
         return None
 
     async def status(self, task: Task) -> Status:
-        return await status_of(self.register, task)
+        status = await status_of(self.register, task)
+        if status.final:
+            self._open[task.opened.caller].discard(task.id)
+        return status
 
     async def begun(self, task: Task) -> None:
         """Wait for a task's turn to begin, unless it has to queue."""
@@ -192,8 +208,11 @@ class Dispatcher:
                 with suppress(TurnError):  # The caller learns of it from the tape.
                     await handle.result() if handle else None
             status = await self.status(task)
-        if status.final:
+        if status.final and isinstance(self.tapes.store, MemoryStore):
             await self._close(task, status)
+        elif status.final:
+            self._closing.add(task.id)
+            self._chores.add(self._close_with_others(task, status))
         return status
 
     async def _begin(
@@ -237,6 +256,13 @@ class Dispatcher:
             after = earlier.opened.after
         return None
 
+    async def _close_with_others(self, task: Task, status: Status) -> None:
+        try:
+            await asyncio.sleep(-time.monotonic() % CLOSING_INTERVAL)
+            await self._close(task, status)
+        finally:
+            self._closing.discard(task.id)
+
     async def _close(self, task: Task, status: Status) -> None:
         opened = task.opened
         closed = r.TaskClosed(
@@ -244,7 +270,6 @@ class Dispatcher:
         )
         # If a turn's ending says the same, a sweep can write this again.
         await self.register.close(task, closed, durable=not status.entry)
-        self._open[opened.caller].discard(task.id)
         if self._retention:
             for id in self._retention.close(task):
                 names = [self.settings.task_tape(id), self.settings.push_tape(id)]
@@ -254,12 +279,13 @@ class Dispatcher:
 
     async def _sweep(self, unfinished: set[str]) -> None:
         """Begin the open tasks that have no turn, and close those whose turn has ended."""
-        before = dict(self._workers)
+        before, closing = dict(self._workers), set(self._closing)
         tasks = {task.id: task for task in await self.register.open_tasks()}
         for id, worker in before.items():
             if worker.queued and id not in tasks:  # Another process has cancelled it.
                 worker.job.cancel()
-        tasks = {id: task for id, task in tasks.items() if id not in before}
+        ours = before.keys() | closing | self._closing
+        tasks = {id: task for id, task in tasks.items() if id not in ours}
         self._open = defaultdict(set)
         for task in (*tasks.values(), *(worker.task for worker in self._workers.values())):
             self._open[task.opened.caller].add(task.id)

@@ -48,6 +48,10 @@ class Checked(Request):
     content = b""
     parsed: Any = None
 
+    @property
+    def version(self) -> str | None:
+        return self.headers.get("a2a-version") or self.query_params.get("A2A-Version")
+
     async def body(self) -> bytes:
         return self.content
 
@@ -128,10 +132,9 @@ class Guard:
         request.parsed = _parse(request.content)
 
     async def _answer(self, request: Checked, endpoint: Endpoint) -> Response:
-        version = request.headers.get("a2a-version") or request.query_params.get("A2A-Version")
         request.context = context = ServerCallContext()
         context.state.update(
-            headers={"a2a-version": version}, caller=request.caller, scope=request.scope
+            headers={"a2a-version": request.version}, caller=request.caller, scope=request.scope
         )
         response = await endpoint(request)
         if refusal := context.state.get("refusal"):

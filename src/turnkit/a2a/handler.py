@@ -70,11 +70,11 @@ class Handler(RequestHandler):
             contents = await self._register.contents(task, messages=history != 0)
         return render.task(task, status, contents, self._typed, history, artifacts)
 
-    async def _take(self, params: pb.SendMessageRequest, caller: str) -> Task:
+    async def _take(self, params: pb.SendMessageRequest, caller: str, waits: bool = False) -> Task:
         webhook = None
         if params.configuration.HasField("task_push_notification_config"):
             webhook = self.pusher.checked(params.configuration.task_push_notification_config)
-        task = await self._intake.take(params.message, caller)
+        task = await self._intake.take(params.message, caller, waits)
         if webhook:
             await self.pusher.add(task, webhook)
         return task
@@ -84,8 +84,9 @@ class Handler(RequestHandler):
     ) -> pb.Task | pb.Message:
         with _Acting(context) as caller:
             history = _history_length(params.configuration)
-            task = await self._take(params, caller)
-            if params.configuration.return_immediately:
+            waits = not params.configuration.return_immediately
+            task = await self._take(params, caller, waits)
+            if not waits:
                 await self._dispatcher.begun(task)
                 return await self._show(task, await self._dispatcher.status(task), history)
             status = await self._dispatcher.rest(task)

@@ -45,10 +45,10 @@ class Intake:
             return task
         raise TaskNotFoundError
 
-    async def take(self, sent: pb.Message, caller: str) -> Task:
+    async def take(self, sent: pb.Message, caller: str, waits: bool) -> Task:
         message = self._checked(sent)
         if not sent.task_id:
-            return await self._open(message, sent.context_id, caller)
+            return await self._open(message, sent.context_id, caller, waits)
         task = await self.find(sent.task_id, caller)
         if sent.context_id not in ("", task.opened.context_id):
             raise InvalidParamsError("The contextId is not that of the task.")
@@ -85,7 +85,9 @@ class Intake:
         secrets = redactor(agent.secrets(), agent.keys(agent.setup.cwd))
         return r.TaskMessage(sent.message_id, secrets.value(parts) if secrets else parts)
 
-    async def _open(self, message: r.TaskMessage, context_id: str, caller: str) -> Task:
+    async def _open(
+        self, message: r.TaskMessage, context_id: str, caller: str, waits: bool
+    ) -> Task:
         # A context that the caller names itself is in a namespace of that caller's own.
         if (ours := _OUR_CONTEXT.fullmatch(context_id)) and not await self._register.find(
             ours[1], caller
@@ -97,7 +99,7 @@ class Intake:
         )
         tape = settings.tape_name or settings.task_tape(id)
         opened = r.TaskOpened(id, context_id or f"context-{id}", caller, tape)
-        return await self._dispatcher.accept(opened, message, first=not context_id)
+        return await self._dispatcher.accept(opened, message, first=not context_id, waits=waits)
 
     async def _reply(self, task: Task, message: r.TaskMessage) -> None:
         """Record, then decide: a retry then answers the same question, and never the next."""

@@ -99,9 +99,9 @@ class Register:
         return task if task and caller in (None, task.opened.caller) else None
 
     async def open(
-        self, opened: r.TaskOpened, message: r.TaskMessage, line: str, *, first: bool
+        self, opened: r.TaskOpened, message: r.TaskMessage, line: str, *, first: bool, durable: bool
     ) -> tuple[Task, bool]:
-        """Durably put a task at the end of its line. Also says whether it is new."""
+        """Put a task at the end of its line. Also says whether it is new."""
         mark, line = _TASK + opened.id, f"a2a/line/{line}/"
         while True:
             number, home = 0, opened.tape
@@ -109,8 +109,9 @@ class Register:
                 number, home = int(last.mark.removeprefix(line)) + 1, last.tape
                 opened = replace(opened, after=record_of(last, r.TaskOpened).id)
             entry = draft(opened, marks=(mark, f"{line}{number:012}", self._open_mark(opened)))
+            prompt = draft(message, marks=[f"{mark}/message/"])
             try:
-                await append(self.tapes, home, entry, draft(message, marks=[f"{mark}/message/"]))
+                await append(self.tapes, home, entry, prompt, durable=durable)
             except MarkTaken:
                 if earlier := await self.find(opened.id):
                     return earlier, False

@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from typing import Any, Self, Unpack
 
-from a2a.server.routes import create_jsonrpc_routes, create_rest_routes
+from a2a.server.routes import create_rest_routes
 from starlette.applications import Starlette
 from starlette.routing import Route
 
@@ -15,6 +15,7 @@ from turnkit.a2a.card import Cards
 from turnkit.a2a.dispatch import Dispatcher
 from turnkit.a2a.guard import Contexts, Guard
 from turnkit.a2a.handler import Handler
+from turnkit.a2a.rpc import Rpc
 from turnkit.a2a.settings import ServerOptions, Settings
 from turnkit.core.errors import UsageError
 from turnkit.tape.stores.memory import MemoryStore
@@ -43,11 +44,11 @@ class Server:
         self.mount_path = path = settings.mount_path
 
         guard, approvals = Guard(authenticator, settings, self._start), Approvals(dispatcher)
-        [rpc] = create_jsonrpc_routes(handler, path, Contexts(), enable_v0_3_compat=True)
+        rpc = guard(Rpc(handler), rpc=True)
         rest = create_rest_routes(handler, Contexts(), path_prefix=path)
         self.routes = [
-            Route(path, guard(rpc.endpoint, rpc=True), methods=["POST"]),
-            Route(f"{path}/", guard(rpc.endpoint, rpc=True), methods=["POST"]),
+            Route(path, rpc, methods=["POST"]),
+            Route(f"{path}/", rpc, methods=["POST"]),
             *(
                 Route(route.path, guard(route.endpoint), methods=route.methods)
                 for route in rest
