@@ -28,6 +28,7 @@ OVERFLOW_RETRIES = 2
 
 
 _NOTED = (Retrying, Notice)
+_decode_arguments = msgspec.json.Decoder(dict).decode
 
 
 async def run(agent: "EmbeddedAgent", turn: Turn, system: str, toolbox: Toolbox) -> None:
@@ -121,7 +122,7 @@ async def _make_calls(turn: Turn, toolbox: Toolbox, uses: list[ToolUse]) -> None
 async def _in_order(turn: Turn, toolbox: Toolbox, uses: Iterable[ToolUse]) -> None:
     for use in uses:
         try:
-            input = msgspec.json.decode(use.arguments or "{}", type=dict)
+            input = _decode_arguments(use.arguments or "{}")
         except (msgspec.MsgspecError, RecursionError) as error:
             mistake = f"The arguments are cut off or are not a JSON object ({error})."
             await turn.reject(Call(use.id, use.name), mistake)

@@ -38,7 +38,9 @@ class Outlet:
                 if self._watchers:
                     self.wake()
         elif self.redactor and self.sink and not clean:
-            return await self._redact(event, self.redactor)
+            if type(event) is ReasoningDelta:
+                return await self._redact(event, self.redactor)
+            event = self.redactor.value(event)
         while self._busy:  # A lock would cost more than all the rest of a delta's way.
             self._queue.append(waiter := asyncio.get_running_loop().create_future())
             await waiter
@@ -57,9 +59,7 @@ class Outlet:
             if self._queue:
                 _release(self._queue)
 
-    async def _redact(self, event: Event, redactor: Redactor) -> None:
-        if not isinstance(event, TextDelta | ReasoningDelta):
-            return await self.emit(redactor.value(event), clean=True)
+    async def _redact(self, event: TextDelta | ReasoningDelta, redactor: Redactor) -> None:
         kind, text = type(event), event.text
         if (held := self._held) and (type(held), held.parent) == (kind, event.parent):
             text = held.text + text
@@ -69,7 +69,6 @@ class Outlet:
         self._held = kind(rest, event.parent) if rest else None
         if shown:
             await self.emit(kind(shown, event.parent), clean=True)
-        return None
 
     async def flush(self) -> None:
         """The message is whole, so what was held back as the start of a secret was none."""

@@ -54,12 +54,12 @@ class Reader(ABC, Generic[Frame]):
         decode, receive = self.decode, self.receive
         try:
             for data in self._frames.feed(chunk):
+                if data == b"[DONE]":
+                    self.end()
+                    break
                 try:
                     frame = decode(data)
                 except (ValueError, RecursionError):
-                    if data == b"[DONE]":
-                        self.end()
-                        break
                     frame = self._mend(data, ended=not chunk)
                 receive(frame)
         except Fault as fault:
