@@ -2,9 +2,9 @@
 
 from collections.abc import Mapping
 
+from turnkit.core.errors import UsageError
 from turnkit.turn.agent import Agent
 from turnkit.turn.hooks import Hooks
-from turnkit.turn.options import check_names
 from turnkit.turn.tools import Tool
 
 
@@ -15,7 +15,8 @@ class Delegation(Hooks):
         self, agents: Mapping[str, Agent], descriptions: Mapping[str, str] | None = None
     ) -> None:
         descriptions = descriptions or {}
-        check_names(descriptions, agents)
+        if strays := descriptions.keys() - agents.keys():
+            raise UsageError(f"descriptions has {min(strays)!r}, which is none of {list(agents)}")
         self._tools = [
             agent.as_tool(f"ask_{name}", descriptions.get(name, f"Give the agent {name} a task."))
             for name, agent in agents.items()

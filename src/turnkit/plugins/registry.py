@@ -2,12 +2,12 @@
 
 import inspect
 from collections.abc import Callable, Iterable, Mapping
-from pkgutil import resolve_name
 from types import UnionType
-from typing import Any, Union, get_args, get_origin
+from typing import Any, Literal, Union, get_args, get_origin
 
 import msgspec
 
+from turnkit import plugins
 from turnkit.core.errors import MissingExtra, UsageError
 from turnkit.turn.hooks import Hooks
 from turnkit.turn.options import check_names
@@ -15,22 +15,22 @@ from turnkit.turn.options import check_names
 ENTRY_POINT_GROUP = "turnkit.plugins"
 
 PACKAGED = {
-    "a2a": "remote:A2A",
-    "delegate": "delegation:Delegation",
-    "mcp": "mcp:McpServers",
-    "otel": "telemetry:Telemetry",
-    "planner": "planner:Planner",
-    "processes": "processes:ProcessTools",
-    "skills": "skills:Skills",
-    "tapes": "tapes:TapeTools",
-    "web": "web:WebFetch",
-    "workspace": "workspace:Workspace",
+    "a2a": "A2A",
+    "delegate": "Delegation",
+    "mcp": "McpServers",
+    "otel": "Telemetry",
+    "planner": "Planner",
+    "processes": "ProcessTools",
+    "skills": "Skills",
+    "tapes": "TapeTools",
+    "web": "WebFetch",
+    "workspace": "Workspace",
 }
 
 
 def load(name: str, options: Mapping[str, Any] | None = None) -> Hooks:
     """Make a packaged plugin, or one that an installed distribution registers under this name."""
-    make = resolve_name(f"{__package__}.{PACKAGED[name]}") if name in PACKAGED else _installed(name)
+    make = getattr(plugins, PACKAGED[name]) if name in PACKAGED else _installed(name)
     try:
         plugin = make(**_checked(make, options or {}))
     except MissingExtra:
@@ -43,15 +43,12 @@ def load(name: str, options: Mapping[str, Any] | None = None) -> Hooks:
 
 
 def _installed(name: str) -> Callable[..., object]:
-    from difflib import get_close_matches
     from importlib.metadata import entry_points
 
     registered = entry_points(group=ENTRY_POINT_GROUP)
     found = {entry.value: entry for entry in registered if entry.name == name}
     if not found:
-        known = sorted({*PACKAGED, *registered.names})
-        near = get_close_matches(name.lower(), known, n=1)
-        hint = f"try {near[0]!r}" if near else f"the plugins are {', '.join(known)}"
+        hint = _hint(name, sorted({*PACKAGED, *registered.names}), "the plugins")
         raise UsageError(f"unknown plugin {name!r}: {hint}")
     if len(found) > 1:
         raise UsageError(f"plugin {name!r} is registered twice: by {' and '.join(sorted(found))}")
@@ -94,7 +91,16 @@ def _converted(name: str, value: object, annotation: Any) -> object:
             mistakes.append(str(mistake))
         except (TypeError, NameError):  # No type of plain data, so the plugin must check it.
             return value
+    if get_origin(annotation) is Literal:
+        mistakes = [_hint(str(value), list(map(str, get_args(annotation))), "the values")]
     raise UsageError(f"the option {name!r} has a wrong value: {mistakes[0]}")
+
+
+def _hint(wrong: str, known: list[str], what: str) -> str:
+    from difflib import get_close_matches
+
+    near = get_close_matches(wrong.lower(), known, n=1)
+    return f"try {near[0]!r}" if near else f"{what} are {', '.join(known)}"
 
 
 def _choices(annotation: Any) -> Iterable[Any]:
