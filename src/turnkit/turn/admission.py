@@ -20,8 +20,9 @@ from turnkit.tape.view import View
 from turnkit.turn.board import board_of
 from turnkit.turn.budget import Budget
 from turnkit.turn.context import Context
+from turnkit.turn.dispatch import check_portable, ticket_of
 from turnkit.turn.ledger import Ledger, expired, load_ledger
-from turnkit.turn.lifecycle import abandon, establish, play
+from turnkit.turn.lifecycle import abandon, establish, play, release
 from turnkit.turn.options import Demand, TurnOptions, check_turn_options, folder
 from turnkit.turn.output import Expected
 from turnkit.turn.turn import Turn
@@ -32,13 +33,16 @@ if TYPE_CHECKING:
 
 @dataclass(slots=True)
 class Elsewhere:
-    """A turn that some live holder is running."""
+    """A turn that some live holder is running or, with a ticket, that is for workers to run."""
 
     id: str
     tape: str
+    ticket: str | None = None
 
 
 Admitted = Turn | TurnResult[Any] | Elsewhere
+
+_TIMEOUTS = ("timeout", "interaction_timeout")
 
 
 class Admission:
@@ -52,12 +56,31 @@ class Admission:
         agent.check_open()
         self._agent, self._options, self._parent = agent, options, parent
         self.expected = None if output is None else Expected(output)
+        self._ticket: str | None = None
 
     async def run(self, admitted: Admitted) -> TurnResult[Any]:
         assert not isinstance(admitted, Elsewhere)
         if isinstance(admitted, Turn):
             return await play(admitted)
         return outcome(admitted, self.expected)
+
+    async def start(self, prompt: Prompt, ticket: str | None = None) -> Admitted:
+        """Make a turn durable. With a ticket or a dispatcher, leave its tape to a worker."""
+        if ticket or self._agent.dispatcher:
+            check_portable(self._options)
+            self._ticket = ticket or new_id()
+        turn = await self.begin(prompt, wait=False)
+        if not isinstance(turn, Turn):
+            return turn
+        try:
+            await establish(turn)
+        except BaseException:
+            await release(turn)
+            raise
+        if not turn.ledger.queued:
+            return turn
+        await release(turn)
+        return Elsewhere(turn.id, turn.tape, self._ticket)
 
     async def begin(self, prompt: Prompt, *, wait: bool = True) -> Admitted:
         """A new turn, or the one that has this id already. `wait` is for the latter."""
@@ -71,12 +94,13 @@ class Admission:
             digest = "" if self._parent else _digest(message)
             if earlier := await self._earlier(id, digest, wait):
                 return earlier
-        turn_id, name = id or new_id(), options.get("tape") or tapes.new_name()
+        turn_id, name = id or self._ticket or new_id(), options.get("tape") or tapes.new_name()
         context = Context(options.get("deps"), options.get("caller"), name, turn_id, cwd)
         message, canned = await self._intercept(context, message)
-        writer = await tapes.hold(name)
+        if canned is not None:  # That answer is known only here, and needs no worker.
+            self._ticket = None
+        writer, ledger = await self._hold_in_line(name)
         try:
-            ledger = await self._ledger(writer)
             if id is None or not await tapes.marked(r.TURN + id):
                 turn = await self._open(writer, ledger, turn_id, cwd, message, digest)
                 turn.canned = canned
@@ -88,6 +112,25 @@ class Admission:
             raise
         await writer.release()  # The same id was submitted twice at once, and the other won.
         return await self.begin(prompt, wait=wait)
+
+    async def _hold_in_line(self, name: str) -> tuple[Writer, Ledger]:
+        """A turn that is for workers keeps its place on its tape while no worker holds that."""
+        while True:
+            writer = await self.tapes.hold(name)
+            try:
+                ledger = await self._ledger(writer)
+            except BaseException:
+                await writer.release()
+                raise
+            started, seen = ledger.started, writer.head
+            if not started or ledger.ended or "ticket" not in started.settings:
+                return writer, ledger
+            if started.turn_id == self._options.get("id"):  # Submitted twice at once.
+                return writer, ledger
+            await writer.release()
+            async for entry in self.tapes.follow(name, seen):
+                if entry.kind == r.KINDS[r.Ended]:
+                    break
 
     async def _open(
         self, writer: Writer, ledger: Ledger, id: str, cwd: str, prompt: Message, digest: str | None
@@ -117,11 +160,15 @@ class Admission:
             "parent": self._parent and self._parent.tape,
             "digest": digest,
         }
+        marks = [r.TURN + id, r.UNFINISHED + id]
+        if self._ticket:
+            settings |= {name: options.get(name) for name in _TIMEOUTS} | {"ticket": self._ticket}
+            marks.append(r.TICKET + self._ticket)
         settings = {name: value for name, value in settings.items() if value is not None}
         carried = ledger.started.cut if ledger.started else ()
         cut = tuple(cut for cut in ledger.cut if cut not in carried)
         started = r.Started(id, agent.name, False, settings, ledger.rules, cut)
-        turn.record(started, (r.TURN + id, r.UNFINISHED + id))
+        turn.record(started, marks)
         turn.record(prompt)
         if digest is not None:
             await establish(turn)
@@ -132,6 +179,8 @@ class Admission:
             return None
         if marked.entry.payload["settings"].get("digest", digest) != digest:
             raise UsageError(f"the id {id!r} belongs to a turn with another prompt")
+        if not wait and (ticket := ticket_of(marked)):
+            return await final_result(self.tapes, id) or Elsewhere(id, marked.tape, ticket)
         return await self.resume(marked.tape, id, wait=wait)
 
     async def resume(self, tape: str, id: str | None = None, *, wait: bool = True) -> Admitted:
@@ -231,6 +280,7 @@ def _restored(settings: dict[str, Any]) -> dict[str, Any]:
         "interactions": msgspec.convert(plain.get("defer"), Defer | None),
         "budget": msgspec.convert(plain.get("budget"), Budget | None),
         "caller": plain.get("caller"),
+        **{name: plain[name] for name in _TIMEOUTS if name in plain},
     }
 
 

@@ -13,8 +13,9 @@ from turnkit.tape import Marked, Tapes
 from turnkit.tape import records as r
 from turnkit.turn.admission import Admission, Admitted, Elsewhere
 from turnkit.turn.board import board_of
+from turnkit.turn.dispatch import Dispatcher, ticket_of
 from turnkit.turn.handle import Pipe, TurnHandle, TurnStream
-from turnkit.turn.lifecycle import establish, play, release
+from turnkit.turn.lifecycle import play
 from turnkit.turn.options import Demand, ResumeOptions, Setup, TurnOptions
 from turnkit.turn.output import Expected
 from turnkit.turn.tools import Tool
@@ -38,6 +39,8 @@ class Agent(ABC):
         self.setup = setup
         self.turns: dict[Turn, asyncio.Event] = {}
         """Its turns in this process, each with an event that is set when it is off the tape."""
+        self.dispatcher: Dispatcher | None = None
+        """If set, `start` hands each turn to a worker."""
         self.closed = False
         self._background: set[asyncio.Task[Any]] = set()
 
@@ -115,13 +118,9 @@ class Agent(ABC):
     ) -> TurnHandle:
         """Run a turn in the background. Returns once the turn is durable on its tape."""
         admission = Admission(self, output, options)
-        admitted = await admission.begin(prompt, wait=False)
-        if isinstance(admitted, Turn):
-            try:
-                await establish(admitted)
-            except BaseException:
-                await release(admitted)
-                raise
+        admitted = await admission.start(prompt)
+        if isinstance(admitted, Elsewhere) and admitted.ticket and self.dispatcher:
+            await self.dispatcher.dispatch(self.name, admitted.ticket)
         return self._launch(TurnHandle, admission, admitted)
 
     @asynccontextmanager
@@ -170,6 +169,7 @@ class Agent(ABC):
         """Resume each turn of this agent's name that can go on and that no live host runs.
 
         Gives their results, failed ones too. A turn with an `output` type needs it passed here.
+        Turns that were handed to workers are left to them.
         """
         room = asyncio.Semaphore(MAX_RECOVERING)
         wanted = None if output is None else Expected(output).name
@@ -179,7 +179,7 @@ class Agent(ABC):
             if not isinstance(started, r.Started) or started.agent != self.name:
                 return None
             typed = started.settings.get("output")
-            if "parent" in started.settings or typed not in (None, wanted):
+            if "parent" in started.settings or typed not in (None, wanted) or ticket_of(marked):
                 return None
             async with room:
                 admission = Admission(self, output if typed else None, options)

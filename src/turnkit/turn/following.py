@@ -26,11 +26,14 @@ class Retelling:
         self._tape = tape
         self._calls: dict[str, Call] = {}
         self._usage = Usage()
+        self._queued = False
 
     def events(self, record: r.Record | None) -> Iterator[e.Event]:
         match record:
+            case r.Started() if self._queued:  # A worker takes it up, which resumes nothing.
+                self._queued = False
             case r.Started():
-                self.shown = 0
+                self.shown, self._queued = 0, "ticket" in record.settings
                 yield e.TurnStarted(record.turn_id, self._tape, record.agent, record.resumed)
             case Message(role="assistant"):
                 shown = 0

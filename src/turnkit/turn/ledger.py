@@ -38,6 +38,8 @@ class Ledger:
     def _begin(self, started: r.Started | None) -> None:
         self.started = started
         self.ended: TurnResult[object] | None = None
+        self.queued = bool(started and "ticket" in started.settings)
+        """Whether the turn was handed to workers, and none has taken it up yet."""
         self.anchored = False
         """Whether the context has restarted in this turn, so that `handle` ends with it."""
         self.crashed = False
@@ -107,6 +109,9 @@ class Ledger:
 
     def _start(self, record: r.Started) -> None:
         if record.resumed and record.turn_id == self.turn_id:
+            if self.queued:
+                self.queued = False
+                return
             self.crashed, self.ended = self.crashed or self.ended is None, None
             self.heard = len(self.done) if self.heard is None else self.heard
             return

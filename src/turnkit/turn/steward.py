@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import time
 from collections.abc import Awaitable, Callable, Coroutine
 from contextlib import suppress
 from typing import Any, Self, Unpack
@@ -12,6 +13,7 @@ from turnkit.tape import records as r
 from turnkit.turn.admission import Admission
 from turnkit.turn.agent import Agent
 from turnkit.turn.board import board_of
+from turnkit.turn.dispatch import ticket_of
 from turnkit.turn.lifecycle import play
 from turnkit.turn.options import TurnOptions
 from turnkit.turn.turn import Turn
@@ -20,6 +22,8 @@ ROUND_INTERVAL = 1.0
 """Seconds between looks at the store, for every thousand unfinished turns in it."""
 HELD_ROUNDS = 3
 """Every this many rounds, leases that other hosts hold are tried, in case they have run out."""
+REDISPATCH_INTERVAL = 60.0
+"""Seconds after which a turn is dispatched again, if no worker has touched its tape."""
 DRAIN_TIMEOUT = 20.0
 """Seconds that running turns get to end at shutdown, before they are left for the next host."""
 
@@ -55,6 +59,7 @@ class Steward:
     """Resumes each turn of the agent's name whose host died, or whose requests are all settled.
 
     `output` and the options are those of `Agent.recover`. Any number of stewards may share a store.
+    A turn that was handed to workers is dispatched again, and never run here.
     """
 
     def __init__(
@@ -78,6 +83,10 @@ class Steward:
         """The requests that each waiting turn waits for."""
         self._ignored: set[str] = set()
         """The unfinished turns that are not for this host."""
+        self._sent: dict[str, tuple[int, float]] = {}
+        """For each turn that was dispatched from here: its tape's head then, and the time."""
+        self._parked: dict[str, str] = {}
+        """The ticket of each dispatched turn that waits."""
 
     async def __aenter__(self) -> Self:
         self.start()
@@ -124,6 +133,11 @@ class Steward:
         unfinished = {m.mark.removeprefix(r.UNFINISHED): m for m in await tapes.marks(r.UNFINISHED)}
         self._waits = {id: waits for id, waits in self._waits.items() if id in unfinished}
         self._ignored &= unfinished.keys()
+        stale = time.monotonic() - REDISPATCH_INTERVAL
+        self._sent = {id: sent for id, sent in self._sent.items() if sent[1] > stale}
+        reachable = True
+        for id in self._parked.keys() - unfinished.keys():  # Cancelled, which no worker saw.
+            reachable = reachable and await self._dispatch(self._parked.pop(id), wake=True)
         idle = {
             id: marked
             for id, marked in unfinished.items()
@@ -133,10 +147,24 @@ class Steward:
             pending = {request.id for request in await tapes.pending()}
             idle = {id: m for id, m in idle.items() if pending.isdisjoint(self._waits.get(id, ()))}
             found = await tapes.store.lookup([marked.tape for marked in idle.values()])
-            held = {tape.name for tape in found if tape.holder and not try_held}
+            heads = {tape.name: tape.head for tape in found}
+            held = {tape.name for tape in found if tape.holder}
             for id, marked in idle.items():
-                if marked.tape not in held and not await self._still_waits(id, marked, pending):
+                head, ticket = heads.get(marked.tape, 0), ticket_of(marked)
+                if marked.tape in held and not try_held:
+                    continue
+                sent = self._sent.get(id)
+                if ticket and (
+                    not reachable or (sent and (sent[0] == head or marked.tape in held))
+                ):
+                    continue
+                if await self._still_waits(id, marked, pending):
+                    if ticket:
+                        self._parked[id] = ticket
+                elif not ticket:
                     await self._take_up(id, marked)
+                elif reachable := await self._hand_on(id, marked, ticket):
+                    self._sent[id] = head, time.monotonic()
         for chore in self.also:
             await chore(set(unfinished))
         return len(unfinished)
@@ -148,6 +176,8 @@ class Steward:
         started = marked.entry.record()
         assert isinstance(started, r.Started)
         fits = started.settings.get("output") in (None, self._typed)
+        if ticket_of(marked):
+            fits = self.agent.dispatcher is not None
         if started.agent == self.agent.name and fits and "parent" not in started.settings:
             return True
         self._ignored.add(id)
@@ -161,7 +191,19 @@ class Steward:
         self._waits[id] = pending.intersection(request.id for request in waits)
         return bool(self._waits[id])
 
+    async def _hand_on(self, id: str, marked: Marked, ticket: str) -> bool:
+        self._parked.pop(id, None)
+        last = await last_bound(self.agent.tapes, marked.tape, id)
+        return await self._dispatch(ticket, wake=bool(last and last.kind == r.KINDS[r.Ended]))
+
+    async def _dispatch(self, ticket: str, *, wake: bool) -> bool:
+        assert self.agent.dispatcher
+        return await self.agent.dispatcher.dispatch(self.agent.name, ticket, wake=wake)
+
     async def _take_up(self, id: str, marked: Marked) -> None:
+        if ticket := ticket_of(marked):
+            await self._hand_on(id, marked, ticket)
+            return
         typed = "output" in marked.entry.payload["settings"]
         admission = Admission(self.agent, self._output if typed else None, self._options)
         try:

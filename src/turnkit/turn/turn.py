@@ -59,7 +59,7 @@ class Turn:
         self.tapes, self.writer, self.ledger = tapes, writer, ledger
         self.options, self.expected, self.parent = options, expected, parent
         self.timeout = options.get("timeout", TURN_TIMEOUT)
-        self.resumed = ledger.turn_id == id
+        self.resumed = ledger.turn_id == id and not ledger.queued
         inherited = parent.redactor.secrets if parent and parent.redactor else ()
         self.redactor: Redactor | None = redactor((*agent.secrets(), *inherited), agent.keys(cwd))
         self.outlet = Outlet(options.get("sink"), self.redactor, self.stop)
