@@ -7,11 +7,14 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib import import_module
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 import turnkit as tk
+
+if TYPE_CHECKING:
+    from click.shell_completion import CompletionItem
 
 COMMANDS = {
     "run": "Run one turn of an agent",
@@ -31,7 +34,7 @@ COMMANDS = {
     "ps": "List, follow and stop long-running processes",
     "sandbox": "Show what a confined turn can reach",
     "init": "Write a first config from what is installed",
-    "config": "Show the config that is in force",
+    "config": "Show and check the config that is in force",
     "trust": "Let a repository's config take effect",
     "completion": "Print the script that completes commands in a shell",
     "doctor": "Show which agents are ready, and what each can do",
@@ -56,6 +59,13 @@ class _Commands(click.Group):
         if args[0] not in COMMANDS and not ctx.resilient_parsing:
             raise click.NoSuchCommand(args[0], possibilities=COMMANDS, ctx=ctx)
         return super().resolve_command(ctx, args)
+
+    def shell_complete(self, ctx: click.Context, incomplete: str) -> "list[CompletionItem]":
+        from click.shell_completion import CompletionItem
+
+        names = (name for name in COMMANDS if name.startswith(incomplete))
+        flags = click.Command.shell_complete(self, ctx, incomplete)
+        return [*(CompletionItem(name, help=COMMANDS[name]) for name in names), *flags]
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         with formatter.section("Commands"):

@@ -1,5 +1,6 @@
 """The command's store, and finding tapes, turns and requests in it."""
 
+import os
 import re
 import shlex
 from collections.abc import AsyncIterator
@@ -10,6 +11,8 @@ import click
 from click.core import ParameterSource
 
 import turnkit as tk
+from turnkit.app.config import store_option as store_option
+from turnkit.app.config.files import store_path
 from turnkit.core.interactions import Request
 from turnkit.tape import TapeInfo
 from turnkit.tape.records import KINDS, REQUEST, TURN, Asked, Ended, Forked, Started
@@ -23,24 +26,17 @@ _ENDING = re.compile("[0-9a-f]{4,}")
 _GENERATED = re.compile("[0-9a-f]{25}$")
 
 
-def _url(ctx: click.Context, parameter: click.Parameter, given: str | None) -> str:
-    if given is None:
-        from platformdirs import user_data_path
-
-        return f"sqlite:///{user_data_path('turnkit') / 'tapes.db'}"
-    if not (given := given.strip()):
-        raise click.BadParameter("it is empty.")
-    return given if re.match(r"[\w+]+:", given) else f"sqlite:///{given}"
+def is_missing(url: str) -> bool:
+    return (path := store_path(url)) is not None and not os.path.lexists(path)
 
 
-store_option = click.option(
-    "--store",
-    metavar="URL",
-    envvar="TURNKIT_STORE",
-    show_envvar=True,
-    callback=_url,
-    help="Where tapes are kept: a store's URL or a SQLite file. By default, in your data folder.",
-)
+def existing_tapes(url: str) -> tk.Tapes:
+    """For a command that begins no tape: a store that is not there is not made."""
+    if not is_missing(url):
+        return tk.Tapes(url)
+    if click.get_current_context().params["store"]:  # A flag or a variable, so perhaps a slip.
+        raise tk.NotFound(f"there is no store at {store_path(url)}")
+    return tk.Tapes("memory://")
 
 
 def shown_url(url: str) -> str:
@@ -49,10 +45,12 @@ def shown_url(url: str) -> str:
 
 
 def command_line(*words: str) -> str:
-    """A command to suggest, for the store that this one uses."""
+    """A command to suggest, for the store and the config that this one uses."""
     ctx = click.get_current_context()
     if ctx.get_parameter_source("store") is ParameterSource.COMMANDLINE:
         words += ("--store", shown_url(ctx.params["store"]))
+    if ctx.get_parameter_source("config") is ParameterSource.COMMANDLINE:
+        words += ("--config", ctx.params["config"])
     return shlex.join(("turnkit", *words))
 
 
@@ -146,6 +144,17 @@ async def root_tape(tapes: tk.Tapes, name: str) -> str:
     while (parent := (await last_settings(tapes, name)).get("parent", name)) not in seen:
         seen.add(name := parent)
     return name
+
+
+async def with_delegates(tapes: tk.Tapes, name: str) -> list[str]:
+    """The tape, then those of its delegates at any depth. Their turns' ids extend its own."""
+    names = {name: None}
+    for own in await tapes.marks(TURN, tape=name):
+        for marked in await tapes.marks(f"{own.mark}/"):
+            started = marked.entry.record()
+            if isinstance(started, Started) and started.settings.get("parent") in names:
+                names[marked.tape] = None
+    return list(names)
 
 
 async def latest_tape_in(tapes: tk.Tapes, folder: str) -> str:

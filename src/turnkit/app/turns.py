@@ -7,23 +7,29 @@ import sys
 import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from dataclasses import dataclass
-from typing import Any, TypeVar
+from dataclasses import dataclass, replace
+from functools import reduce
+from pathlib import Path
+from typing import Any
 
 import click
 
 import turnkit as tk
+from turnkit.app.agents import AgentFlags, Choice, choose, default_name
+from turnkit.app.completion import tape_names
+from turnkit.app.config import Config, config_option
 from turnkit.app.display.lines import request_lines, usage_text
 from turnkit.app.display.prompts import Prompts, can_ask
 from turnkit.app.display.screen import Screen, write
 from turnkit.app.display.text import counted, dim, json_line, one_line, safe, yellow
 from turnkit.app.display.transcript import Transcript, open_screen
-from turnkit.app.store import command_line, store_option
+from turnkit.app.store import command_line, last_turn, latest_tape_in
 from turnkit.core.events import Sink
 from turnkit.core.interactions import Request
 from turnkit.policy import suggest_rule
+from turnkit.tape.records import Started
 
-F = TypeVar("F", bound=Callable[..., Any])
+Command = Callable[..., Any]
 
 LAST_WORDS_TIMEOUT = 1.0
 """Seconds that a reader gets to take the last output of a turn that was stopped."""
@@ -32,27 +38,60 @@ _STATUSES = {"completed": 0, "waiting": 3, "interrupted": 130}
 _SECONDS = click.FloatRange(0, min_open=True)
 
 
-def turn_options(command: F) -> F:
-    """The flags of every command that runs a turn: `store`, and the fields of `Manner`."""
-    for option in (
-        click.option("--json", "as_json", is_flag=True, help="Print one JSON event a line."),
-        click.option("--defer", is_flag=True, help="Leave approvals and questions for later."),
-        click.option(
-            "--interaction-timeout",
-            type=_SECONDS,
-            metavar="SECONDS",
-            help="How long a prompt waits for you. By default, 10 minutes.",
-        ),
-        click.option(
-            "--timeout",
-            type=_SECONDS,
-            metavar="SECONDS",
-            help="How long the turn may take. By default, 30 minutes.",
-        ),
-        store_option,
-    ):
-        command = option(command)
-    return command
+def _stacked(*options: Callable[[Any], Any]) -> Callable[[Command], Command]:
+    return lambda command: reduce(lambda below, option: option(below), reversed(options), command)
+
+
+tape_options = _stacked(
+    click.option(
+        "--tape",
+        metavar="NAME",
+        shell_complete=tape_names,
+        help="The tape to continue or make. By default, a new one.",
+    ),
+    click.option(
+        "-c", "--continue", "again", is_flag=True, help="Continue this folder's last tape."
+    ),
+)
+"""The flags that `take_up` reads."""
+
+time_options = _stacked(
+    click.option(
+        "--timeout",
+        type=_SECONDS,
+        metavar="SECONDS",
+        help="How long a turn may take. By default, the agent's timeout or 30 minutes.",
+    ),
+    click.option(
+        "--interaction-timeout",
+        type=_SECONDS,
+        metavar="SECONDS",
+        help="How long a prompt waits for you. By default, 10 minutes.",
+    ),
+)
+
+turn_options = _stacked(
+    time_options,
+    click.option("--defer", is_flag=True, help="Leave approvals and questions for later."),
+    click.option("--json", "as_json", is_flag=True, help="Print one JSON event a line."),
+    config_option,
+)
+"""The flags of every command that runs a turn: `config`, and the fields of `Manner`."""
+
+
+async def take_up(
+    config: Config, tapes: tk.Tapes, flags: AgentFlags, tape: str | None, again: bool
+) -> tuple[str | None, Started | None, Choice]:
+    """The tape of a new turn, how the last turn on it began, and the agent."""
+    if again:
+        if tape is not None:
+            raise click.UsageError("Give --continue or --tape, not both.")
+        named = config.agents.get((flags.agent or default_name(config) or "").strip().lower())
+        workspace = config.first_of(named).workspace if named else None
+        folder = os.path.realpath(flags.folder or workspace or os.curdir)
+        tape, flags = await latest_tape_in(tapes, folder), replace(flags, folder=Path(folder))
+    last = await last_turn(tapes, tape) if tape else None
+    return tape, last, await choose(config, flags, last)
 
 
 @dataclass(frozen=True)
@@ -61,10 +100,20 @@ class Manner:
 
     timeout: float | None
     interaction_timeout: float | None
-    defer: bool
-    as_json: bool
+    defer: bool = False
+    as_json: bool = False
     stdin_spent: bool = False
     """Whether stdin held the prompt, so that its not being a terminal says nothing."""
+    in_chat: bool = False
+
+    def options(self, choice: Choice) -> dict[str, Any]:
+        """Keywords for `run` or `resume`: the flags, over what the agent's config sets."""
+        flags = {
+            "interactions": tk.Defer() if self.defer else None,
+            "timeout": self.timeout,
+            "interaction_timeout": self.interaction_timeout,
+        }
+        return choice.turn_options | {name: flag for name, flag in flags.items() if flag}
 
     @property
     def attended(self) -> bool:
@@ -73,10 +122,10 @@ class Manner:
 
 
 async def conduct(
-    play: Callable[..., Awaitable[tk.TurnResult[Any]]], cwd: str, manner: Manner
+    play: Callable[..., Awaitable[tk.TurnResult[Any]]], choice: Choice, manner: Manner
 ) -> int:
     """Await `play`, which is an agent's `run` or `resume` short of its options."""
-    began, attended = time.monotonic(), manner.attended
+    began, attended, cwd = time.monotonic(), manner.attended, choice.cwd
     result: tk.TurnResult[Any] | None = None
     unheard: set[str] = set()
     async with (Screen if manner.as_json else open_screen)(sys.stderr) as screen:
@@ -97,18 +146,15 @@ async def conduct(
                 async with asyncio.timeout(patience):
                     await show(tk.TurnEnded(result))
                     if not manner.as_json:
+                        lines = _closing(result, cwd, time.monotonic() - began, unheard)
                         await screen.gap()
-                        await screen.print(
-                            *_closing(result, cwd, time.monotonic() - began, unheard)
-                        )
+                        await screen.print(*lines, *([] if manner.in_chat else _next(result, cwd)))
 
-        options = {
-            "interactions": tk.Defer() if manner.defer else attended and Prompts(screen, cwd),
-            "timeout": manner.timeout,
-            "interaction_timeout": manner.interaction_timeout,
-        }
+        options = manner.options(choice)
+        if attended:
+            options["interactions"] = Prompts(screen, cwd)
         try:
-            result = await play(sink=sink, **{k: v for k, v in options.items() if v})
+            result = await play(sink=sink, **options)
         except (tk.TurnError, asyncio.CancelledError) as error:
             if isinstance(error, tk.SinkError) and isinstance(error.__cause__, OSError):
                 raise error.__cause__ from None
@@ -132,7 +178,7 @@ def _how_to_decide(request: Request) -> str:
 
 def _closing(result: tk.TurnResult[Any], cwd: str, seconds: float, unheard: set[str]) -> list[str]:
     """`unheard` has the id of each call that asked while nobody was there."""
-    if result.error and not result.error.delivered:  # There is nothing to sum up or continue.
+    if result.error and not result.error.delivered:  # There is nothing to sum up.
         return []
     lines = []
     for request in result.pending:
@@ -147,11 +193,13 @@ def _closing(result: tk.TurnResult[Any], cwd: str, seconds: float, unheard: set[
         lines.append(yellow(f"{count} denied, with nobody to ask: try --allow {rule} or --defer"))
     status = result.status.replace("_", " ")
     summary = f"{one_line(result.agent)} · {status} · {seconds:.1f} s · {usage_text(result.usage)}"
-    lines.append(dim(summary))
+    return [*lines, dim(summary)]
+
+
+def _next(result: tk.TurnResult[Any], cwd: str) -> list[str]:
+    if result.error and not result.error.delivered:
+        return []
     if result.status == "waiting":
-        lines.append(f"Then: {safe(command_line('resume', result.tape))}")
-    else:
-        folder = () if os.path.realpath(os.curdir) == cwd else ("-C", cwd)
-        again = command_line("run", *folder, "--tape", result.tape)
-        lines.append(dim(f"Continue: {safe(again)} PROMPT"))
-    return lines
+        return [f"Then: {safe(command_line('resume', result.tape))}"]
+    folder = () if os.path.realpath(os.curdir) == cwd else ("-C", cwd)
+    return [dim(f"Continue: {safe(command_line('run', *folder, '--tape', result.tape))} PROMPT")]

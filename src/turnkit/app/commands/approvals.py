@@ -2,21 +2,33 @@
 
 import click
 
-import turnkit as tk
+from turnkit.app.completion import tape_names
 from turnkit.app.display.lines import request_lines
 from turnkit.app.display.text import bold, dim, echo, echo_json, json_option, local_time, one_line
 from turnkit.app.loop import asynchronous
-from turnkit.app.store import command_line, find_tape, last_settings, root_tape, store_option
+from turnkit.app.store import (
+    command_line,
+    existing_tapes,
+    find_tape,
+    last_settings,
+    root_tape,
+    store_option,
+)
 
 
 @click.command("approvals")
-@click.option("--tape", metavar="TAPE", help="Only those of this tape and its delegates.")
+@click.option(
+    "--tape",
+    metavar="TAPE",
+    shell_complete=tape_names,
+    help="Only those of this tape and its delegates.",
+)
 @json_option
 @store_option
 @asynchronous
 async def command(tape: str | None, as_json: bool, store: str) -> None:
     """List the approvals and questions that wait, oldest first, each in full."""
-    async with tk.Tapes(store) as tapes:
+    async with existing_tapes(store) as tapes:
         requests = await tapes.pending()
         roots = {name: await root_tape(tapes, name) for name in {each.tape for each in requests}}
         if tape is not None:

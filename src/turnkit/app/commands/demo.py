@@ -6,13 +6,14 @@ import shlex
 import subprocess
 import sys
 import tempfile
-from dataclasses import replace
 from pathlib import Path
 
 import click
 
 import turnkit as tk
-from turnkit.app.agents import EMBEDDED, AgentSpec, open_agent
+from turnkit.app.agents import EMBEDDED, Choice
+from turnkit.app.config import AgentConfig, Config
+from turnkit.app.config.agents import PolicyConfig
 from turnkit.app.display.screen import Screen
 from turnkit.app.display.text import bold, counted, dim, echo, green, one_line, red, yellow
 from turnkit.app.display.transcript import Transcript, open_screen
@@ -92,22 +93,24 @@ async def _demonstrate(provider: str, folder: Path) -> bool | None:
     """Whether the agent did all that it should. None if it is not there to try."""
     async with ScriptedModel(*_SCRIPT) as model, tk.Tapes() as tapes:
         env, repo = model.env(provider, folder / "home"), folder / "shop"
-        spec = AgentSpec(
-            provider, cwd=str(repo), policy=tk.Policy(allow=[f"shell({_TEST})"]), env=env
-        )
+        policy = PolicyConfig(allow=(f"shell({_TEST})",))
+        spec = AgentConfig(provider, workspace=repo, policy=policy, env={**env})
         if provider == EMBEDDED:
-            spec = replace(spec, model="scripted", base_url=model.base_url, api_key="scripted-key")
+            spec |= AgentConfig(model="scripted", base_url=model.base_url)
         elif not (state := await tk.Runtime().readiness(provider, env=env)).ready:
             echo(dim(f"Skipped: {one_line(state.detail)}"))
             return None
         await _make_repository(repo)
         failed_before = not await _succeeds(_TEST, repo)
         try:
-            async with open_agent(spec, tapes) as agent, open_screen(sys.stdout) as screen:
+            async with (
+                Choice(Config(), provider, spec).open(tapes) as agent,
+                open_screen(sys.stdout) as screen,
+            ):
                 reviewer = _Reviewer(screen)
                 await agent.run(
                     "Make the failing test pass.",
-                    sink=Transcript(screen, spec.cwd),
+                    sink=Transcript(screen, str(repo)),
                     interactions=reviewer.approve,
                     timeout=TURN_TIMEOUT,
                 )

@@ -6,28 +6,30 @@ from typing import Any
 import click
 
 import turnkit as tk
-from turnkit.app.agents import AgentSpec, open_agent
+from turnkit.app.agents import recorded
+from turnkit.app.completion import tape_names
+from turnkit.app.config import Config
 from turnkit.app.loop import asynchronous
-from turnkit.app.store import find_turn, last_result
+from turnkit.app.store import existing_tapes, find_turn, last_result
 from turnkit.app.turns import Manner, conduct, turn_options
 
 
 @click.command("resume")
-@click.argument("tape")
+@click.argument("tape", shell_complete=tape_names)
 @turn_options
 @asynchronous
-async def command(tape: str, store: str, **flags: Any) -> int:
-    """Go on with a turn that waits or was cut off.
+async def command(tape: str, config: Config, **how: Any) -> int:
+    """Go on with a turn that waits or was cut off. One that has ended is not run again.
 
-    Its agent, model, folder and policy come from the tape. A turn that has ended is not run again.
+    Its model, folder, policy and sandbox come from the tape, and the rest from the config.
     """
-    async with tk.Tapes(store) as tapes:
+    async with existing_tapes(config.store) as tapes:
         tape, started = await find_turn(tapes, tape)
-        spec = AgentSpec.recorded(started)
-        async with open_agent(spec, tapes) as agent:
-            if result := await last_result(tapes, tape):
+        choice = recorded(config, started)
+        async with choice.open(tapes) as agent:
+            if choice.name not in config.agents and (result := await last_result(tapes, tape)):
                 _check_tools(agent, result)
-            return await conduct(partial(agent.resume, tape), spec.cwd, Manner(**flags))
+            return await conduct(partial(agent.resume, tape), choice, Manner(**how))
 
 
 def _check_tools(agent: tk.Agent, result: tk.TurnResult[Any]) -> None:
@@ -44,6 +46,6 @@ def _check_tools(agent: tk.Agent, result: tk.TurnResult[Any]) -> None:
             )
         if missing:
             raise tk.UsageError(
-                "this turn waits on a tool of the program that began it: "
-                f"call agent.resume({result.tape!r}) there"
+                "this turn waits on a tool of the config or the program that began it: "
+                f"give that --config, or call agent.resume({result.tape!r}) there"
             )

@@ -9,6 +9,7 @@ from typing import Any, BinaryIO
 import click
 
 import turnkit as tk
+from turnkit.app.completion import tape_names
 from turnkit.app.display.entries import describe, entry_lines
 from turnkit.app.display.screen import write
 from turnkit.app.display.text import (
@@ -23,13 +24,23 @@ from turnkit.app.display.text import (
     safe,
 )
 from turnkit.app.loop import asynchronous
-from turnkit.app.store import PAGE, find_tape, last_result, last_turn, latest_tapes, store_option
+from turnkit.app.store import (
+    PAGE,
+    existing_tapes,
+    find_tape,
+    last_result,
+    last_turn,
+    latest_tapes,
+    store_option,
+    with_delegates,
+)
 from turnkit.tape import TapeInfo
 from turnkit.tape.records import KINDS, TURN
 
 MAX_EXCERPT = 200
 """The characters of a prompt in a list of tapes, and of an entry in a search's results."""
 
+_tape = click.argument("tape", shell_complete=tape_names)
 _limit = click.option(
     "-n", "--limit", type=click.IntRange(1), default=20, metavar="N", help="At most N (20)."
 )
@@ -55,7 +66,7 @@ def command() -> None:
 @asynchronous
 async def list_(limit: int, as_json: bool, store: str) -> None:
     """List tapes, the one last used first."""
-    async with tk.Tapes(store) as tapes:
+    async with existing_tapes(store) as tapes:
         rows = [await _summary(tapes, tape) async for tape in latest_tapes(tapes, limit + 1)]
     rows, more = rows[:limit], len(rows) > limit
     if as_json:
@@ -94,7 +105,7 @@ async def _summary(tapes: tk.Tapes, tape: TapeInfo) -> dict[str, Any]:
 
 
 @command.command()
-@click.argument("tape")
+@_tape
 @click.option(
     "--kind",
     "kinds",
@@ -112,7 +123,7 @@ async def show(
     tape: str, kinds: Sequence[str], after: int, full: bool, as_json: bool, store: str
 ) -> None:
     """Print a tape's entries."""
-    async with tk.Tapes(store) as tapes:
+    async with existing_tapes(store) as tapes:
         name = await find_tape(tapes, tape)
         while page := await tapes.read(name, after=after, kinds=kinds or None, limit=PAGE):
             after = page[-1].id
@@ -120,7 +131,7 @@ async def show(
 
 
 @command.command()
-@click.argument("tape")
+@_tape
 @_after
 @_full
 @json_option
@@ -128,7 +139,7 @@ async def show(
 @asynchronous
 async def follow(tape: str, after: int, full: bool, as_json: bool, store: str) -> None:
     """Print a tape's entries, and new ones as they come, until Ctrl-C."""
-    async with tk.Tapes(store) as tapes:
+    async with existing_tapes(store) as tapes:
         async for entry in tapes.follow(await find_tape(tapes, tape), after):
             await _print([entry], full, as_json)
 
@@ -147,7 +158,7 @@ def _fields(entry: tk.Entry) -> dict[str, Any]:
 
 @command.command()
 @click.argument("words", nargs=-1, required=True)
-@click.option("--tape", metavar="TAPE", help="Only in this tape.")
+@click.option("--tape", metavar="TAPE", shell_complete=tape_names, help="Only in this tape.")
 @_limit
 @json_option
 @store_option
@@ -156,7 +167,7 @@ async def search(
     words: Sequence[str], tape: str | None, limit: int, as_json: bool, store: str
 ) -> None:
     """Find the entries that have all the WORDS, newest first."""
-    async with tk.Tapes(store) as tapes:
+    async with existing_tapes(store) as tapes:
         name = None if tape is None else await find_tape(tapes, tape)
         hits = await tapes.search(" ".join(words), tape=name, limit=limit)
     if as_json:
@@ -175,25 +186,25 @@ def _excerpt(entry: tk.Entry, word: str) -> tuple[str, str]:
 
 
 @command.command()
-@click.argument("tape")
+@_tape
 @click.option("--at", type=click.IntRange(0), metavar="ID", help="The last entry to inherit.")
 @_to
 @store_option
 @asynchronous
 async def fork(tape: str, at: int | None, to: str | None, store: str) -> None:
     """Make a tape that shares this one's history, and print its name."""
-    async with tk.Tapes(store) as tapes:
+    async with existing_tapes(store) as tapes:
         echo(safe(await tapes.fork(await find_tape(tapes, tape), at, to)))
 
 
 @command.command()
-@click.argument("tape")
+@_tape
 @click.option("-o", "--output", metavar="FILE", help="A new file, readable by you alone.")
 @store_option
 @asynchronous
 async def export(tape: str, output: str | None, store: str) -> None:
     """Write a tape as lines of JSON."""
-    async with tk.Tapes(store) as tapes:
+    async with existing_tapes(store) as tapes:
         lines = tapes.export(await find_tape(tapes, tape))
         if output is None or output == "-":
             async for line in lines:
@@ -227,12 +238,13 @@ async def _import(lines: list[bytes], to: str | None, store: str) -> None:
 
 
 @command.command()
-@click.argument("names", metavar="TAPE...", nargs=-1, required=True)
+@click.argument("names", metavar="TAPE...", shell_complete=tape_names, nargs=-1, required=True)
 @store_option
 @asynchronous
 async def delete(names: Sequence[str], store: str) -> None:
-    """Erase tapes for good. Their forks keep what they inherited."""
-    async with tk.Tapes(store) as tapes:
-        for name in dict.fromkeys([await find_tape(tapes, name) for name in names]):
+    """Erase tapes for good, with those of their delegates. Their forks keep what they inherited."""
+    async with existing_tapes(store) as tapes:
+        families = [await with_delegates(tapes, await find_tape(tapes, name)) for name in names]
+        for name in dict.fromkeys(name for family in families for name in family):
             await tapes.delete(name)
             echo(f"Deleted {one_line(name)}.")

@@ -26,8 +26,8 @@ class Agents(dict[str, "tk.Agent"]):
     def make(self, name: str, spec: AgentConfig | None = None) -> "tk.Agent":
         """One more agent, closed with the rest: the config's of this name, or one from `spec`."""
         spec = spec or self.config.named(name)
+        spec.check()
         try:
-            spec.check()
             return self._make(name, spec)
         except tk.MissingExtra:
             raise
@@ -56,7 +56,7 @@ class Agents(dict[str, "tk.Agent"]):
             return remote
         secrets: list[str] = []
         shared = _given(
-            name=name,
+            name=name or None,
             cwd=spec.workspace,
             instructions=spec.instructions,
             policy=(spec.policy or PolicyConfig()).make(),
@@ -67,7 +67,9 @@ class Agents(dict[str, "tk.Agent"]):
         if spec.kind == "cli":
             executable = spec.executable and os.path.expanduser(spec.executable)
             own = _given(model=spec.model, executable=executable, trust_project=spec.trust_project)
-            return self.runtime.agent(spec.provider or "", **own, **shared)
+            agent = self.runtime.agent(spec.provider or "", **own, **shared)
+            self._owned.push_async_callback(agent.stop_turns)  # Before its plugins are closed.
+            return agent
         model = self._model(spec.model)
         limits = _given(max_steps=spec.max_steps, context_window=model.context_window)
         kit = tk.build(self._client(model, spec.base_url), **limits, **shared)
@@ -109,6 +111,7 @@ class Agents(dict[str, "tk.Agent"]):
             if (plugin.use or plugin.name) == "delegate":
                 raise tk.UsageError('to delegate, give the agent delegates = ["NAME"]')
             made = load(plugin.use or plugin.name, _revealed(plugin.options, secrets))
+            self._owned.push_async_callback(made.close)
             # A remote agent has its own tools, so those meant for every agent pass it by.
             if spec.kind != "remote" or spec.plugins is not None or not list(made.tools()):
                 hooks.append(made)

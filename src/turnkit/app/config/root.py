@@ -83,6 +83,12 @@ class Config(Tables, frozen=True):
             raise tk.UsageError(f"{unknown('agent', name, self.agents)}, {where}")
         return self.agents[name]
 
+    def first_of(self, agent: AgentConfig) -> AgentConfig:
+        """The agent itself or, for a chain, the one that is tried first."""
+        while agent.fallback:
+            agent = self.named(agent.fallback[0]) | agent.for_members
+        return agent
+
     def turn_options(self, agent: str | AgentConfig) -> dict[str, Any]:
         """The `budget` and `timeout` that an agent sets, as keywords for `run` or `a2a.app`."""
         agent = self.named(agent) if isinstance(agent, str) else agent

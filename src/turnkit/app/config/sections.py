@@ -73,7 +73,7 @@ def unknown(what: str, given: str, known: Iterable[str]) -> str:
     """The complaint about a name, with the nearest valid spelling."""
     from difflib import get_close_matches
 
-    known = list(known)
+    known = sorted(known)
     if near := get_close_matches(given.strip().lower(), known, n=1):
         return f"unknown {what} {given!r}: try {near[0]!r}"
     return f"unknown {what} {given!r}" + (f": choose from {', '.join(known)}" if known else "")

@@ -1,0 +1,1 @@
+"""`turnkit chat`: the conversation, and the line editor in front of it."""
