@@ -9,6 +9,7 @@ from starlette.routing import Mount, Route
 import turnkit as tk
 import turnkit.a2a
 from tests.a2a.rig import AUTH, Client, Refused, answer, listening, message, state
+from turnkit.testing import Use
 
 CARD = "/.well-known/agent-card.json"
 
@@ -90,8 +91,6 @@ async def test_only_an_approver_decides_and_the_task_then_goes_on(rig, ann):
 
 
 async def test_a_delegates_approval_may_be_decided_through_the_tapes(rig):
-    from turnkit.testing import Use
-
     clerk = rig.agent(name="clerk").as_tool("clerk", "Refunds.")
     ann = await rig.serve(rig.agent(tools=[clerk]))
     rig.model.play(Use("clerk", prompt="Refund."), Use("refund", word="7"), "Did.", "All done.")
@@ -156,6 +155,13 @@ async def test_too_many_tasks_are_refused_but_a_retry_is_not(rig):
     assert state(await ann.send("third")) == "COMPLETED"
 
 
+async def test_a_failing_store_is_reported_without_its_path(rig, tmp_path):
+    (tmp_path / "private.db").write_text("not a database" * 100)
+    ann = await rig.serve(rig.agent(store=f"sqlite:///{tmp_path}/private.db"))
+    with pytest.raises(Refused, match=r"^503 -32603 The server's store is unavailable\.$"):
+        await ann.send("hello")
+
+
 async def test_the_card_never_takes_its_address_from_the_request(rig, ann, monkeypatch):
     async def address(client):
         found = await card(client, Host="other.invalid", **{"X-Forwarded-Host": "other.invalid"})
@@ -163,6 +169,7 @@ async def test_the_card_never_takes_its_address_from_the_request(rig, ann, monke
         return url
 
     assert await address(ann) == ann.url
+    assert "url" not in await card(ann, **{"A2A-Version": "1.0"})
     monkeypatch.setenv("A2A_PUBLIC_INVOKE_URL", "https://env.invalid/x/invoke\n")
     assert await address(await rig.serve()) == "https://env.invalid/x/invoke"
     given = "https://given.invalid/invoke"

@@ -82,6 +82,18 @@ async def test_cancelling_a_running_or_a_waiting_turn_cancels_its_task(rig, ann,
     assert [state(task) for task in (await ann.call("ListTasks"))["tasks"]] == ["CANCELED"] * 2
 
 
+async def test_steering_is_sent_when_the_task_has_completed(rig, remote):
+    rig.model.play(["Wait.", Use("hold", word="x")], "First.", "Second.")
+    await begun(rig, turn := await remote.start("Go."))
+    await turn.steer("And more.")
+    rig.go["x"].set()
+    assert (await turn.result()).text == "Second."
+    assert (rig.model.requests[-1].prompt, "First." in rig.model.requests[-1].text) == (
+        "And more.",
+        True,
+    )
+
+
 async def test_a_turn_outlives_a_restart_of_either_side_with_one_message(rig):
     rig.model.play(["Wait.", Use("hold", word="x")], Say("Done now.", 2))
     async with rig.serving() as ann:

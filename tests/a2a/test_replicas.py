@@ -8,6 +8,7 @@ import pytest
 
 import turnkit as tk
 from tests.a2a.rig import Client, answer, state
+from turnkit.testing import Use
 from turnkit.turn.steward import Steward
 
 
@@ -45,7 +46,7 @@ async def test_shutdown_lets_a_turn_end_or_leaves_it_for_the_next_server(rig):
         quick = await ann.start("use hold quick")
         queued = await ann.start("queued", contextId=quick["contextId"])
         asyncio.get_running_loop().call_later(0.3, rig.go["quick"].set)
-    assert len(rig.model.requests) >= 2
+    assert [request.step for request in rig.model.requests] == [0, 1]
     async with rig.serving() as ann:
         assert state(await ann.call("GetTask", id=quick["id"])) == "COMPLETED"
         await ann.reaches(queued, "COMPLETED")
@@ -82,8 +83,6 @@ async def test_on_postgresql_any_replica_serves_any_task(postgres_url, rig):
 
 @pytest.mark.parametrize("decision", [tk.Allow(), tk.Deny()], ids=["allow", "deny"])
 async def test_a_steward_resumes_its_agents_turns_once_nothing_is_pending(rig, decision):
-    from turnkit.testing import Use
-
     agent, other = rig.agent(), rig.agent(name="other")
     foreign = await other.run("use refund 0", interactions=tk.Defer())
     await agent.tapes.decide(foreign.pending[0].id, tk.Allow(), by="ops")

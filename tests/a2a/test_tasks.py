@@ -65,6 +65,20 @@ async def test_a_fixed_tape_takes_tasks_in_order_and_waits_for_a_reply(rig):
     assert [tape.name for tape in await agent.tapes.list()] == ["shared"]
 
 
+async def test_a_task_queues_behind_a_turn_that_came_from_elsewhere(rig):
+    ann = await rig.serve(agent := rig.agent(), tape_mode="fixed", tape_name="shared")
+    await agent.start("use hold x", tape="shared")
+    dropped, kept = await ann.start("dropped"), await ann.start("kept")
+    assert state(dropped) == "SUBMITTED"
+    assert state(await ann.call("CancelTask", id=dropped["id"])) == "CANCELED"
+    stream = ann.stream("SubscribeToTask", id=kept["id"])
+    await anext(stream)
+    rig.go["x"].set()
+    assert streamed([update async for update in stream]) == "Echo: kept"
+    assert state(await ann.call("GetTask", id=dropped["id"])) == "CANCELED"
+    assert "dropped" not in rig.model.requests[-1].text
+
+
 async def test_a_stream_has_the_text_as_it_comes_and_no_tool_data(rig, ann):
     rig.model.play(["Looking.", Use("hold", word="sesame")], Say("It is done.", 3, 0.01))
     updates = []
@@ -75,6 +89,7 @@ async def test_a_stream_has_the_text_as_it_comes_and_no_tool_data(rig, ann):
     assert state(updates[0]["task"]) == "WORKING"
     assert streamed(updates) == "It is done."
     assert updates[-2]["artifactUpdate"]["lastChunk"]
+    assert streamed(updates[-2:]) == "It is done."
     assert state(updates[-1]["statusUpdate"]) == "COMPLETED"
     shown = json.dumps([updates, await ann.call("GetTask", id=updates[0]["task"]["id"])])
     assert "sesame" not in shown

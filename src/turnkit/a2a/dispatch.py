@@ -5,7 +5,6 @@ import logging
 import time
 from collections import defaultdict
 from contextlib import suppress
-from dataclasses import dataclass, field
 
 from turnkit.a2a.errors import Refusal
 from turnkit.a2a.parts import as_prompt
@@ -13,17 +12,15 @@ from turnkit.a2a.register import Register, Task, digest
 from turnkit.a2a.retention import Retention
 from turnkit.a2a.settings import Settings
 from turnkit.a2a.status import CANCELED, REJECTED, SUBMITTED, Status, status_of
+from turnkit.a2a.worker import BEGIN_PATIENCE, Worker
 from turnkit.core.errors import HookError, NotFound, TapeWaiting, TurnError, UsageError
 from turnkit.tape import records as r
 from turnkit.tape.entry import now
 from turnkit.tape.stores.memory import MemoryStore
 from turnkit.turn.agent import Agent
 from turnkit.turn.handle import TurnHandle
-from turnkit.turn.options import TurnOptions
 from turnkit.turn.steward import Chores, Steward
 
-BEGIN_PATIENCE = 0.5
-"""Seconds that a reply waits for a turn to begin, before it calls the task submitted."""
 ADOPTION_AGE = 1.0
 """Seconds for which a new task is left to the process that accepted it."""
 CLOSING_INTERVAL = 0.1
@@ -32,26 +29,6 @@ CLOSING_TIMEOUT = 1.0
 """Seconds at shutdown for closing the tasks whose turns have just ended."""
 
 log = logging.getLogger("turnkit")
-
-
-@dataclass(slots=True)
-class Worker:
-    """Sees a task through until it first comes to rest. From there the steward has it."""
-
-    task: Task
-    job: asyncio.Task[Status | None] = field(init=False)
-    dequeued: asyncio.Event = field(default_factory=asyncio.Event)
-    begun: asyncio.Event = field(default_factory=asyncio.Event)
-
-    @property
-    def queued(self) -> bool:
-        return not self.dequeued.is_set()
-
-    async def beginning(self) -> None:
-        """Wait briefly for the turn to begin. It may not here, if another holds its tape."""
-        with suppress(TimeoutError):
-            async with asyncio.timeout(BEGIN_PATIENCE):
-                await self.begun.wait()
 
 
 class Dispatcher:
@@ -68,7 +45,7 @@ class Dispatcher:
         self._closing: set[str] = set()
         self._accepting = 0
         self._open: defaultdict[str, set[str]] = defaultdict(set)
-        """Each caller's open tasks: those of the last sweep, and those accepted here since."""
+        """Each caller's open tasks: those that sweeps have found, and those accepted here."""
         forgets = isinstance(agent.tapes.store, MemoryStore) and not settings.tape_name
         self._retention = Retention() if forgets else None
 
@@ -106,6 +83,7 @@ class Dispatcher:
         finally:
             self._accepting -= 1
         if new:
+            self._open[opened.caller].add(task.id)  # A sweep may have missed it meanwhile.
             self._employ(task, message)
         elif not counted:
             self._open[opened.caller].discard(task.id)
@@ -218,27 +196,30 @@ class Dispatcher:
     async def _begin(
         self, worker: Worker, message: r.TaskMessage | None, fresh: bool
     ) -> TurnHandle | None:
-        task, settings = worker.task, self.settings
-        opened = task.opened
-        source = await self._wait_in_line(task)
-        if self.draining or (not fresh and await self.register.closing(task)):
-            return None
-        worker.dequeued.set()
-        if source and source != opened.tape:
-            with suppress(UsageError):  # Another process has forked it, or the source is deleted.
-                await self.tapes.fork(source, to=opened.tape)
-        message = message or (await self.register.contents(task)).messages[0]
-        options: TurnOptions = {"id": task.id, "tape": opened.tape, "caller": opened.caller or None}
-        options |= settings.turn
-        options["interactions"] = settings.defer
+        task, opened = worker.task, worker.task.opened
+        source, head = await self._wait_in_line(task), 0
         while True:
-            head = (await self.tapes.info(opened.tape)).head if settings.tape_name else 0
+            if self.settings.tape_name:  # Turns from elsewhere may use it. Wait while still queued.
+                await (writer := await self.tapes.hold(opened.tape)).release()
+                head, fresh = writer.head, False
+            if self.draining or (not fresh and await self.register.closing(task)):
+                return None
+            worker.dequeued.set()
+            if source and source != opened.tape:
+                with suppress(UsageError):  # Another process has forked it, or the source is gone.
+                    await self.tapes.fork(source, to=opened.tape)
+            message = message or (await self.register.contents(task)).messages[0]
             try:
                 handle = await self.agent.start(
-                    as_prompt(message.parts), output=settings.output, **options
+                    as_prompt(message.parts),
+                    output=self.settings.output,
+                    **self.settings.turn_options(opened),
                 )
                 break
-            except TapeWaiting:  # For a turn that did not come through this server.
+            except TapeWaiting:
+                if not self.settings.tape_name:
+                    raise
+                worker.dequeued.clear()
                 await self.tapes.changed(opened.tape, head)
         # A process that cancels a queued task closes it, and then looks for its turn.
         known = not fresh or _age(task) >= BEGIN_PATIENCE
@@ -279,18 +260,20 @@ class Dispatcher:
 
     async def _sweep(self, unfinished: set[str]) -> None:
         """Begin the open tasks that have no turn, and close those whose turn has ended."""
-        before, closing = dict(self._workers), set(self._closing)
+        workers, ours = dict(self._workers), self._workers.keys() | self._closing
+        counted = [(caller, id) for caller, ids in self._open.items() for id in ids]
         tasks = {task.id: task for task in await self.register.open_tasks()}
-        for id, worker in before.items():
-            if worker.queued and id not in tasks:  # Another process has cancelled it.
-                worker.job.cancel()
-        ours = before.keys() | closing | self._closing
-        tasks = {id: task for id, task in tasks.items() if id not in ours}
-        self._open = defaultdict(set)
-        for task in (*tasks.values(), *(worker.task for worker in self._workers.values())):
-            self._open[task.opened.caller].add(task.id)
-            if task.id not in unfinished and _age(task) > ADOPTION_AGE and not self.draining:
-                self._employ(task)
+        for id, worker in workers.items():
+            if worker.queued and (id not in tasks or id in unfinished):
+                worker.job.cancel()  # Another process has cancelled it, or begun it.
+        for caller, id in counted:
+            if id not in tasks and id not in self._workers:
+                self._open[caller].discard(id)
+        self._open = defaultdict(set, {caller: ids for caller, ids in self._open.items() if ids})
+        for id in tasks.keys() - ours - self._closing:
+            self._open[tasks[id].opened.caller].add(id)
+            if id not in unfinished and _age(tasks[id]) > ADOPTION_AGE and not self.draining:
+                self._employ(tasks[id])
 
 
 def _age(task: Task) -> float:

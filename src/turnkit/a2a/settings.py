@@ -10,6 +10,7 @@ from yarl import URL
 
 from turnkit.core.errors import UsageError
 from turnkit.core.interactions import Defer
+from turnkit.tape.records import TaskOpened
 from turnkit.turn.budget import Budget
 from turnkit.turn.options import TurnOptions, check_names
 from turnkit.turn.steward import DRAIN_TIMEOUT
@@ -61,6 +62,10 @@ class Settings:
     drain_timeout: float
     output: Any
     turn: TurnOptions
+
+    def turn_options(self, task: TaskOpened) -> TurnOptions:
+        own: TurnOptions = {"id": task.id, "tape": task.tape, "caller": task.caller or None}
+        return {**self.turn, **own, "interactions": self.defer}
 
     def task_tape(self, task_id: str) -> str:
         return f"{self.tape_prefix}_{task_id}"
