@@ -8,6 +8,7 @@ from turnkit.chat import ChatClient
 from turnkit.core.capabilities import Capabilities
 from turnkit.core.errors import UsageError
 from turnkit.core.messages import Message
+from turnkit.core.value import to_json
 from turnkit.kit import loop
 from turnkit.kit.toolbox import Toolbox
 from turnkit.tape.records import Handle
@@ -84,7 +85,12 @@ class EmbeddedAgent(Agent):
         handle = turn.ledger.handle
         if handle and handle.provider != self.provider:  # A CLI began this turn, and gave up.
             turn.record(Handle(self.provider, ""))
-            turn.record(Message("user", "Go on with the request from where it stands."))
+            told = [
+                f"The call {call.name}({to_json(call.input)}) has been approved, but has not run."
+                for call in (grant.call for grant in turn.ledger.grants)
+            ]
+            told.append("Go on with the request from where it stands.")
+            turn.record(Message("user", "\n\n".join(told)))
         system = "\n\n".join(filter(None, (BASE_PROMPT, await turn.instructions())))
         if system != self._system:  # Else keep the very object that the wire has encoded.
             self._system = system

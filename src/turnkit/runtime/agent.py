@@ -20,7 +20,7 @@ from turnkit.core.messages import File, Image, Message
 from turnkit.core.schema import Shape
 from turnkit.runtime.driver import Conversation, Done, Launch, Lost
 from turnkit.runtime.exchange import Exchange
-from turnkit.runtime.opening import Opening, prepare
+from turnkit.runtime.opening import Opening, has_moved_on, prepare
 from turnkit.runtime.providers import child_environment, driver_for, locate
 from turnkit.runtime.session import START_TIMEOUT, Session
 from turnkit.turn.agent import Agent
@@ -138,7 +138,7 @@ class CliAgent(Agent):
                 self._pool.evict(session)  # It can never serve this tape again.
         async with self._slot(turn, fits) as slot:
             if not await self._converse(turn, slot, launch, opening):
-                opening.conversation = Conversation()
+                opening.conversation, opening.source = Conversation(), None
                 if not await self._converse(turn, slot, launch, opening):
                     raise self._no_conversation()
 
@@ -173,7 +173,9 @@ class CliAgent(Agent):
             return False
         session = exchange.session
         try:
-            done = await self._answer(turn, exchange, message)
+            # While the CLI started, the source may have had a turn, which the copy would hold.
+            spoilt = await has_moved_on(turn, opening.source)
+            done = Lost() if spoilt else await self._answer(turn, exchange, message)
         except TurnError:
             if not turn.stopped:  # The CLI refused by itself: let it save what it has.
                 await session.finish(keep=False)

@@ -26,10 +26,15 @@ _AFTER_CRASH = "Your process was stopped while you were working on this request:
 _GO_ON = "Go on with the request from where it stands."
 
 
+Source = tuple[str, str | None]
+"""The tape whose conversation a fork copies, and the id of its last turn at the fork."""
+
+
 @dataclass
 class Opening:
     turn: Turn
     conversation: Conversation
+    source: Source | None
     under_way: bool
     """Whether the prompt has been worked on already."""
     crashed: bool
@@ -79,14 +84,15 @@ class Opening:
 async def prepare(turn: Turn, provider: str, driver: type[Driver]) -> Opening:
     """Find the conversation, and settle what is parked. May park the turn again."""
     ledger = turn.ledger
-    under_way = bool(ledger.done or ledger.running or ledger.requests or ledger.text)
-    handle, fork = ledger.handle, False
+    under_way = any((ledger.done, ledger.running, ledger.requests, ledger.text, ledger.steered))
+    handle, source = ledger.handle, None
     if handle and handle.provider == provider:
         under_way = True
     elif handle is None and not under_way:
-        handle, fork = ledger.earlier, ledger.handle_owner is not None
-    if handle and (handle.provider != provider or (fork and await _has_moved_on(turn))):
-        handle, fork = None, False
+        handle = ledger.earlier
+        source = (ledger.handle_owner, ledger.handle_turn) if ledger.handle_owner else None
+    if handle is None or handle.provider != provider or await has_moved_on(turn, source):
+        handle, source = None, None
     replay = tuple(
         request.call
         for request in ledger.requests.values()
@@ -101,17 +107,20 @@ async def prepare(turn: Turn, provider: str, driver: type[Driver]) -> Opening:
     settled = _recalled(unheard)
     if ledger.running or ledger.requests:
         settled += await _settle(turn, replay)
-    return Opening(turn, Conversation(handle, fork, replay), under_way, crashed, settled)
+    conversation = Conversation(handle, source is not None, replay)
+    return Opening(turn, conversation, source, under_way, crashed, settled)
 
 
-async def _has_moved_on(turn: Turn) -> bool:
+async def has_moved_on(turn: Turn, source: Source | None) -> bool:
     """Whether the tape that this one was forked from has had another turn since."""
-    source, kinds = turn.ledger.handle_owner or "", [r.KINDS[r.Started]]
+    if source is None:
+        return False
+    (tape, turn_id), kinds = source, [r.KINDS[r.Started]]
     try:
-        last = await turn.tapes.read(source, kinds=kinds, newest_first=True, limit=1)
+        last = await turn.tapes.read(tape, kinds=kinds, newest_first=True, limit=1)
     except NotFound:
         return True
-    return not last or last[0].turn_id != turn.ledger.handle_turn
+    return not last or last[0].turn_id != turn_id
 
 
 async def _settle(turn: Turn, replay: tuple[Call, ...]) -> list[str]:

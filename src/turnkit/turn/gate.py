@@ -160,6 +160,13 @@ class Gate:
         except _Refused as refusal:
             return str(refusal)
 
+    def denies(self, call: Call) -> bool:
+        try:
+            self._judge(call)
+        except _Refused:
+            return True
+        return False
+
     def _judge(self, call: Call) -> str | None:
         """Why the call must be asked about, if it must. Raises if a policy denies it."""
         turn, reason = self._turn, None

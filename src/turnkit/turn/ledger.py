@@ -65,6 +65,7 @@ class Ledger:
         self.decisions: dict[str, r.Decided] = {}
         self.inbox: list[str] = []
         """Steering messages that the model has not been given."""
+        self.steered = False
         self.wish: str | None = None
         """`cancel` or `interrupt`, once someone has asked for it."""
 
@@ -141,6 +142,7 @@ class Ledger:
                 self.prompt = self.prompt or record
                 if self.inbox and self.inbox[0] == record.text:
                     del self.inbox[0]
+                    self.steered = True
             case r.Ended():
                 self.ended = record.result
             case r.Asked():

@@ -169,7 +169,7 @@ class Turn:
         for called in list(self.ledger.running.values()):
             call = called.call  # A delegate has its own prompt on its own tape.
             whole = call.kind == "delegate" or REDACTED not in to_json(call.input)
-            if not (whole and repeats(called)):
+            if not (whole and repeats(called)) or self.gate.denies(call):
                 await self.finish(called.call.id, "interrupted", UNKNOWN_OUTCOME, lost=True)
 
     async def use(
