@@ -150,8 +150,8 @@ async def _base(config: Config, flags: AgentFlags, last: Started | None) -> tupl
     name = flags.agent.strip().lower() if flags.agent else None
     if flags.model or flags.base_url:
         name = name or EMBEDDED
-    elif last and _configured(config, last):
-        name = name or last.agent
+    elif last and name is None and (spec := _configured(config, last)):
+        return last.agent, _with_model(config, spec, last)
     elif last and (provider := last.settings.get("provider")) in providers():
         its_own = name == provider and name not in config.agents
         if name is None or its_own:
@@ -201,8 +201,8 @@ def recorded(config: Config, started: Started) -> Choice:
         rules = {key: tuple(settings["policy"][key]) for key in ("allow", "ask", "deny")}
         policy = PolicyConfig(settings["policy"]["mode"], **rules)
         top = AgentConfig(policy=policy, trust_project=settings.get("trust_project") or None)
-        spec = _with_model(config, spec | top, started)
-    return Choice(config, started.agent, spec)
+        spec |= top
+    return Choice(config, started.agent, _with_model(config, spec, started))
 
 
 def _configured(config: Config, started: Started) -> AgentConfig | None:

@@ -62,6 +62,9 @@ class Conversation:
     ) -> None:
         self._agents, self._tapes, self._config = agents, agents.tapes, agents.config
         self._flags, self._manner, self._tape = flags, manner, tape
+        bare = EMBEDDED if flags.model or flags.base_url else choice.name
+        self._flagged = (flags.agent or bare).lower()
+        """The agent that `-m`, `--base-url` and `--trust-project` were given for."""
         self._warming: asyncio.Task[None] | None = None
         self._ctrl_c = asyncio.Event()
         self._use(choice)
@@ -113,8 +116,7 @@ class Conversation:
 
     def _choices(self, before: str) -> Mapping[str, str]:
         if before == "/agent":
-            named = self._config.agents.items()
-            own = {name: one_line(a.description or a.provider or a.kind, 60) for name, a in named}
+            own = {name: one_line(spec.summary, 60) for name, spec in self._config.agents.items()}
             return own | {name: "" for name in providers() if name not in own}
         if before == "/mode":
             return _MODES
@@ -162,7 +164,7 @@ class Conversation:
     async def _switch(self, agent: str, model: str | None) -> None:
         """The flags that limit an agent stay. Those that belong to one agent do not."""
         flags = replace(self._flags, agent=agent, model=model, base_url=None, trust_project=False)
-        if agent.lower() == (self._flags.agent or EMBEDDED).lower():
+        if agent.lower() == self._flagged:
             flags = replace(self._flags, agent=agent, model=model or self._flags.model)
         last = await last_turn(self._tapes, self._tape) if self._tape else None
         self._use(await choose(self._config, flags, last))

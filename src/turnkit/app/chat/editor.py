@@ -12,7 +12,7 @@ from prompt_toolkit import PromptSession
 from prompt_toolkit.auto_suggest import AutoSuggestFromHistory
 from prompt_toolkit.completion import CompleteEvent, Completer, Completion
 from prompt_toolkit.document import Document
-from prompt_toolkit.filters import is_searching
+from prompt_toolkit.filters import Condition, is_searching
 from prompt_toolkit.history import FileHistory
 from prompt_toolkit.key_binding import KeyBindings, KeyPressEvent
 from prompt_toolkit.output import ColorDepth
@@ -48,7 +48,8 @@ class Editor:
             history=_History(history),
             auto_suggest=AutoSuggestFromHistory(),
             completer=_Commands(choices),
-            reserve_space_for_menu=0,
+            # Room for the menu is kept whenever this holds.
+            complete_while_typing=Condition(lambda: self._session.default_buffer.text[:1] == "/"),
             key_bindings=_keys(),
             prompt_continuation=lambda width, *_: " " * width,
             style=_STYLE,
@@ -62,7 +63,9 @@ class Editor:
         session = self._session
         return await session.prompt_async(
             [("class:name", f"{name} > ")],
-            placeholder=lambda: [("class:hint", "" if session.app.is_done else hint)],
+            placeholder=lambda: [
+                ("class:hint", "" if session.app.is_done or is_searching() else hint)
+            ],
             handle_sigint=False,
         )
 

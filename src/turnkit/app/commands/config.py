@@ -41,7 +41,7 @@ async def check(as_json: bool, config: Config) -> int:
         if as_json:
             echo_json([{"agent": name, "kind": spec.kind, "problem": problem}])
         else:
-            what = problem or spec.description or spec.provider or spec.kind
+            what = problem or spec.summary
             echo(f"{red('✗') if problem else green('✓')} {name:<{width}}  {one_line(what)}")
     return int(any(problems.values()))
 

@@ -111,6 +111,15 @@ class AgentConfig(Section, frozen=True):
         return "embedded" if self.provider in (None, EMBEDDED) else "cli"
 
     @property
+    def summary(self) -> str:
+        """A few words for a list of agents."""
+        if self.description or self.kind == "remote":
+            return self.description or "remote"
+        return ", then ".join(self.fallback or ()) or " ".join(
+            filter(None, (self.provider, self.model))
+        )
+
+    @property
     def given(self) -> dict[str, Any]:
         values = {key: getattr(self, key) for key in self.__struct_fields__}
         return {key: value for key, value in values.items() if value is not None}
