@@ -1,7 +1,7 @@
 """The one place where the command makes agents."""
 
 import os
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import AsyncIterator, Iterable, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from typing import Any
 
@@ -17,10 +17,16 @@ _CODING = ("workspace", "planner")
 class Agents(dict[str, "tk.Agent"]):
     """The agents that were asked for, by name, with the store and the runtime that they share."""
 
-    def __init__(self, config: Config, runtime: "tk.Runtime", owned: AsyncExitStack) -> None:
+    def __init__(
+        self,
+        config: Config,
+        runtime: "tk.Runtime",
+        owned: AsyncExitStack,
+        hooks: "Sequence[tk.Hooks]",
+    ) -> None:
         super().__init__()
         self.config, self.runtime, self.tapes = config, runtime, runtime.tapes
-        self._owned = owned
+        self._owned, self._common = owned, hooks
         self._shared: dict[str, tk.Agent] = {}
 
     def make(self, name: str, spec: AgentConfig | None = None) -> "tk.Agent":
@@ -106,7 +112,7 @@ class Agents(dict[str, "tk.Agent"]):
     def _hooks(self, spec: AgentConfig, secrets: list[str]) -> "list[tk.Hooks]":
         from turnkit.plugins.registry import load
 
-        hooks = []
+        hooks = [*self._common]
         for plugin in self._plugins(spec):
             if (plugin.use or plugin.name) == "delegate":
                 raise tk.UsageError('to delegate, give the agent delegates = ["NAME"]')
@@ -149,17 +155,18 @@ async def open_agents(
     tapes: "tk.Tapes | None" = None,
     warm: float | bool = True,
     concurrency_limit: int | None = None,
+    hooks: "Sequence[tk.Hooks]" = (),
 ) -> AsyncIterator[Agents]:
     """Open these agents, or all, on `tapes` or the config's store and on one runtime.
 
-    Leaving the block cancels their turns and ends their processes.
+    Each gets `hooks` beside its plugins. Leaving the block cancels their turns and ends their processes.
     """
     async with AsyncExitStack() as owned:
         if tapes is None:
             tapes = await owned.enter_async_context(tk.Tapes(config.store))
         limit = _given(concurrency_limit=concurrency_limit or config.concurrency_limit)
         runtime = await owned.enter_async_context(tk.Runtime(store=tapes, warm=warm, **limit))
-        agents = Agents(config, runtime, owned)
+        agents = Agents(config, runtime, owned, hooks)
         for name in config.agents if names is None else names:
             agents[name] = agents.shared(name)
         yield agents
