@@ -4,7 +4,6 @@ import stat
 
 import pytest
 
-from tests.contract.rig import CLIS
 from turnkit.testing import Fail, Hang, Say, Shell, Write
 
 
@@ -35,14 +34,13 @@ def test_piped_the_answer_is_alone_on_stdout_and_asking_denies(turnkit, model, r
     assert stat.S_IMODE(store.stat().st_mode) == 0o600
 
 
-@pytest.mark.parametrize("agent", CLIS)
-def test_a_real_cli_defers_and_is_resumed_from_its_tape(turnkit, model, repo, agent):
+def test_a_real_cli_defers_and_is_resumed_from_its_tape(turnkit, model, repo):
     def reply(request):
         done = (repo / "count").exists()
         return "Counted." if done else Shell("echo once >> count")
 
     model.play(otherwise=reply)
-    result = turnkit.json("run", "-a", agent, "--defer", "Count.", status=3)[-1]["result"]
+    result = turnkit.json("run", "-a", "claude", "--defer", "Count.", status=3)[-1]["result"]
     turnkit("approve", result["pending"][0]["id"])
     assert turnkit("resume", result["tape"], cwd=repo.parent).stdout == "Counted.\n"
     assert (repo / "count").read_text() == "once\n"

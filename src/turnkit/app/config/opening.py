@@ -28,13 +28,17 @@ class Agents(dict[str, "tk.Agent"]):
         self.config, self.runtime, self.tapes = config, runtime, runtime.tapes
         self._owned, self._common = owned, hooks
         self._shared: dict[str, tk.Agent] = {}
+        self.temporal = config.temporal.make() if config.temporal else None
 
     def make(self, name: str, spec: AgentConfig | None = None) -> "tk.Agent":
         """One more agent, closed with the rest: the config's of this name, or one from `spec`."""
         spec = spec or self.config.named(name)
         spec.check()
         try:
-            return self._make(name, spec)
+            agent = self._make(name, spec)
+            if self.temporal and _on_workers(spec, self.config.agents.get(name), self.tapes):
+                self.temporal.adopt(agent)
+            return agent
         except tk.MissingExtra:
             raise
         except tk.UsageError as error:
@@ -110,7 +114,7 @@ class Agents(dict[str, "tk.Agent"]):
         return client
 
     def _hooks(self, spec: AgentConfig, secrets: list[str]) -> "list[tk.Hooks]":
-        from turnkit.plugins.registry import load
+        from turnkit.plugins import load
 
         hooks = [*self._common]
         for plugin in self._plugins(spec):
@@ -159,7 +163,7 @@ async def open_agents(
 ) -> AsyncIterator[Agents]:
     """Open these agents, or all, on `tapes` or the config's store and on one runtime.
 
-    Each gets `hooks` beside its plugins. Leaving the block cancels their turns and ends their processes.
+    Each gets `hooks` beside its plugins. Leaving the block ends their turns and processes.
     """
     async with AsyncExitStack() as owned:
         if tapes is None:
@@ -170,6 +174,16 @@ async def open_agents(
         for name in config.agents if names is None else names:
             agents[name] = agents.shared(name)
         yield agents
+
+
+def _on_workers(spec: AgentConfig, configured: AgentConfig | None, tapes: "tk.Tapes") -> bool:
+    """Workers know only the config's agents, and would ignore a model or a sandbox from a flag."""
+    from turnkit.tape.stores.memory import MemoryStore
+
+    if configured is None or isinstance(tapes.store, MemoryStore):
+        return False
+    fixed = set(spec.__struct_fields__) - {"workspace", "policy", "budget", "timeout"}
+    return all(getattr(spec, key) == getattr(configured, key) for key in fixed)
 
 
 def _given(**options: Any) -> dict[str, Any]:

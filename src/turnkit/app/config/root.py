@@ -60,6 +60,9 @@ class Tables(Section, frozen=True):
         if agent.kind == "cli" and agent.provider not in (known := providers()):
             raise Mistake(".provider", unknown("provider", agent.provider or "", known))
         self._check_names(".fallback", agent.fallback or ())
+        for member in agent.fallback or ():
+            if self.agents[member].fallback:
+                raise Mistake(".fallback", f"{member!r} is a chain too: list its agents here")
         self._check_names(".delegates", agent.delegates or ())
 
     def _check_names(self, key: str, names: Iterable[str]) -> None:
@@ -85,9 +88,7 @@ class Config(Tables, frozen=True):
 
     def first_of(self, agent: AgentConfig) -> AgentConfig:
         """The agent itself or, for a chain, the one that is tried first."""
-        while agent.fallback:
-            agent = self.named(agent.fallback[0]) | agent.for_members
-        return agent
+        return self.named(agent.fallback[0]) | agent.for_members if agent.fallback else agent
 
     def turn_options(self, agent: str | AgentConfig) -> dict[str, Any]:
         """The `budget` and `timeout` that an agent sets, as keywords for `run` or `a2a.app`."""
