@@ -21,6 +21,7 @@ from turnkit.core.interactions import Answer, Defer
 from turnkit.core.messages import Message
 from turnkit.core.value import to_json
 from turnkit.tape import records as r
+from turnkit.tape.view import load_view, transcript
 from turnkit.turn.desk import NO_ANSWER
 from turnkit.turn.turn import Turn
 
@@ -30,6 +31,8 @@ POLL_DELAYS = (0.05, 0.1, 0.25, 0.5, 1.0)
 """Seconds between looks at a task that is not streamed. The last one repeats."""
 MAX_UNANSWERED = 3
 """Questions in a row that a remote agent may be told nobody answers."""
+
+_BRIEFING = "The conversation before my request, one JSON message a line:\n"
 
 SDK_ERRORS = (A2AError, JsonError, ValueError, TypeError, KeyError, AttributeError)
 """What the SDK's client raises for a failure, or for a reply that it cannot read."""
@@ -62,16 +65,17 @@ class Conversation:
             await self._send([r.Part(text) for text in more])
 
     async def _opening(self) -> list[r.Part]:
-        from turnkit.runtime import driver, opening
-
-        turn, earlier = self._turn, self._turn.ledger.earlier
+        turn, earlier, prompt = self._turn, self._turn.ledger.earlier, self._turn.ledger.prompt
+        assert prompt
+        parts = [part_of(each) for each in (prompt.text, *prompt.attachments) if each]
         # A fork must not add to its source's context.
         if earlier and earlier.provider == self._provider and not turn.ledger.handle_owner:
             self._mirror.context_id = earlier.id
-        first = opening.Opening(turn, driver.Conversation(None, False, ()), False, False, [])
-        prompt = await first.message(briefed=not self._mirror.context_id)
-        assert prompt
-        parts = [part_of(each) for each in (prompt.text, *prompt.attachments) if each]
+        if not self._mirror.context_id:
+            await turn.writer.flush()
+            if history := (await load_view(turn.tapes, turn.tape)).history[:-1]:
+                await turn.note(Notice("briefing", f"{self._name} is briefed from the tape."))
+                parts.insert(0, r.Part(_BRIEFING + transcript(history)))
         if turn.expected:
             schema = to_json(turn.expected.shape.schema)
             parts.append(r.Part(f"Answer with one JSON object of this schema: {schema}"))

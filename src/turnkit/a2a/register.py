@@ -9,11 +9,13 @@ its turn's tape, which is forked only when the task before it has come to rest.
     a2a/closed/<list>/<time>/<id>     from then on, in its caller's list and in its context's
 """
 
+import asyncio
 import hashlib
 import re
 from collections.abc import AsyncIterator, Sequence
 from dataclasses import dataclass, field
 from typing import TypeVar
+from weakref import WeakValueDictionary
 
 from msgspec.structs import replace
 
@@ -86,6 +88,7 @@ class Register:
         self.scope = digest(agent)[:8]
         """Starts each of the agent's task ids, as several agents may share a store."""
         self._open = f"a2a/open/{self.scope}/"
+        self._joining: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
 
     def task_id(self, caller: str, context_id: str, message: r.TaskMessage) -> str:
         return self.scope + digest(caller, context_id, message)[len(self.scope) :]
@@ -102,6 +105,15 @@ class Register:
         self, opened: r.TaskOpened, message: r.TaskMessage, line: str, *, first: bool, durable: bool
     ) -> tuple[Task, bool]:
         """Put a task at the end of its line. Also says whether it is new."""
+        if first:
+            return await self._join(opened, message, line, first, durable)
+        # One at a time, or each of many would lose the race for a number many times.
+        async with self._joining.setdefault(line, asyncio.Lock()):
+            return await self._join(opened, message, line, first, durable)
+
+    async def _join(
+        self, opened: r.TaskOpened, message: r.TaskMessage, line: str, first: bool, durable: bool
+    ) -> tuple[Task, bool]:
         mark, line = _TASK + opened.id, f"a2a/line/{line}/"
         while True:
             number, home = 0, opened.tape
