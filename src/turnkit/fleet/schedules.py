@@ -8,8 +8,7 @@ import asyncio
 import logging
 import re
 from bisect import bisect_right
-from collections.abc import AsyncIterator, Callable, Iterable
-from contextlib import asynccontextmanager
+from collections.abc import Callable, Iterable
 from datetime import UTC, datetime, timedelta
 from typing import Literal, Self, Unpack
 from zoneinfo import ZoneInfo, available_timezones
@@ -142,15 +141,9 @@ async def fire(
     Raises `Overlap`. The turn defers its requests, and a `Steward` is what resumes it.
     """
     id = schedule.turn_id(tick) if tick else f"{schedule.turn_id(_now())}:{new_id()[-18:]}"
-    async with _holding(agent.tapes, schedule):
-        return await _begin(agent, schedule, id, options)
-
-
-@asynccontextmanager
-async def _holding(tapes: Tapes, schedule: Schedule) -> AsyncIterator[Writer]:
-    writer = await tapes.hold(schedule.tape)
+    writer = await agent.tapes.hold(schedule.tape)
     try:
-        yield writer
+        return await _begin(agent, schedule, id, options)
     finally:
         await writer.release()
 
@@ -228,17 +221,21 @@ class Scheduler:
 
     async def _look_at(self, schedule: Schedule) -> None:
         now = self._clock()
-        seen, due = self._idle.get(schedule.name, (now, now))
+        seen, due = self._idle.setdefault(schedule.name, (now, now))
         if seen - MAX_STEP_BACK <= now < due:
             return
         try:
-            async with _holding(self._agent.tapes, schedule) as writer:
+            if (writer := await self._agent.tapes.hold(schedule.tape, wait=False)) is None:
+                return  # The next look finds what its holder has left undone.
+            try:
                 await self._catch_up(schedule, writer, min(seen, now), now)
+            finally:
+                await writer.release()
             self._idle[schedule.name] = now, schedule.next_tick(now)
-        except Exception as error:
-            self._idle[schedule.name] = seen, due
-            unforeseen = not isinstance(error, StoreError)
-            log.warning("schedule %s will try again: %s", schedule.name, error, exc_info=unforeseen)
+        except StoreError as error:
+            log.warning("schedule %s will try again: %s", schedule.name, error)
+        except Exception:
+            log.exception("schedule %s will try again", schedule.name)
 
     async def _catch_up(
         self, schedule: Schedule, writer: Writer, seen: datetime, now: datetime

@@ -1,10 +1,18 @@
 """`[server]`."""
 
+import re
 from typing import Annotated
 
 from msgspec import Meta
 
-from turnkit.app.config.sections import Secret, Section, Text
+from turnkit.app.config.sections import Mistake, Secret, Section, Text
+
+OWNER = "owner"
+"""The caller who has the server's own token."""
+
+Port = Annotated[int, Meta(ge=0, le=65535)]
+
+_ORIGIN = re.compile(r"https?://([\w.-]+|\[[0-9a-f:]+\])(:\d{1,5})?/?", re.IGNORECASE)
 
 
 class CallerConfig(Section, frozen=True):
@@ -12,16 +20,27 @@ class CallerConfig(Section, frozen=True):
     token: Secret
     approver: bool = False
 
+    def __post_init__(self) -> None:
+        if self.name == OWNER:
+            raise Mistake(".name", f"{OWNER!r} is the caller who has the server's own token")
+
 
 class WebhookConfig(Section, frozen=True):
-    url: Text
+    url: Text | Secret
     secret: Secret
+    include_input: bool = False
 
 
 class ServerConfig(Section, frozen=True):
     host: Text = "127.0.0.1"
-    port: Annotated[int, Meta(ge=0, le=65535)] = 8420
+    port: Port = 8420
     public_url: Text | None = None
+    token: Secret | None = None
     callers: tuple[CallerConfig, ...] = ()
     webhook: WebhookConfig | None = None
     push_allow: tuple[Text, ...] = ()
+    drain_timeout: Annotated[float, Meta(ge=0, le=86_400)] = 20.0
+
+    def __post_init__(self) -> None:
+        if self.public_url and not _ORIGIN.fullmatch(self.public_url):
+            raise Mistake(".public_url", "give an address with no path, as in https://example.com")

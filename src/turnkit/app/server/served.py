@@ -1,0 +1,58 @@
+"""The configured agents and schedules, as the console reaches them."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import Any
+
+from turnkit.app import console
+from turnkit.app.config import Config
+from turnkit.app.config.server import OWNER
+from turnkit.core.errors import NotFound, UsageError
+from turnkit.core.interactions import Defer
+from turnkit.fleet.schedules import Schedule, fire, last_run
+from turnkit.turn.agent import Agent
+from turnkit.turn.handle import TurnHandle
+
+
+@dataclass
+class ServedAgent:
+    agent: Agent
+    description: str
+    options: dict[str, Any]
+    """Its budget and timeout, for every turn whoever begins or resumes it."""
+    draining: bool = False
+
+    async def start(self, prompt: str, tape: str | None = None, caller: str = OWNER) -> TurnHandle:
+        self._check_open()
+        return await self.agent.start(
+            prompt, tape=tape, caller=caller, interactions=Defer(), **self.options
+        )
+
+    async def fire(self, schedule: Schedule) -> TurnHandle:
+        self._check_open()
+        return await fire(self.agent, schedule, **self.options)
+
+    def _check_open(self) -> None:
+        if self.draining:
+            raise UsageError("the server is shutting down")
+
+
+class ServedSchedules:
+    def __init__(self, config: Config, agents: Mapping[str, ServedAgent]) -> None:
+        self._jobs = {job.name: (job.make(), agents[job.agent]) for job in config.cron}
+
+    async def list(self) -> Sequence[console.Schedule]:
+        listed = []
+        for schedule, served in self._jobs.values():
+            run = await last_run(served.agent.tapes, schedule)
+            row = schedule.name, schedule.expression, schedule.timezone, served.agent.name
+            last = (run.tick, run.tape, run.status) if run else (None, None, None)
+            listed.append(console.Schedule(*row, schedule.next_tick(datetime.now(UTC)), *last))
+        return listed
+
+    async def run_now(self, name: str) -> TurnHandle:
+        if name not in self._jobs:
+            raise NotFound(f"there is no schedule named {name!r}")
+        schedule, served = self._jobs[name]
+        return await served.fire(schedule)
