@@ -9,6 +9,7 @@ import uuid
 from datetime import UTC, datetime, timedelta
 from http.client import HTTPConnection
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.request import HTTPCookieProcessor, ProxyHandler, build_opener
 
 import pytest
 import standardwebhooks
@@ -66,6 +67,14 @@ class Server:
         body = {"message": message, "configuration": {"returnImmediately": not wait}}
         status, reply = self.request(f"/agents/{agent}/message:send", body, **options)
         return reply["task"] if status == 200 else status
+
+    def console(self, call, **fields):
+        opener = build_opener(ProxyHandler({}), HTTPCookieProcessor())
+        api = f"http://127.0.0.1:{self.port}/console/api"
+        with opener.open(f"{api}/sign_in", self.token.encode()) as reply:
+            opener.addheaders = [("turnkit-key", json.load(reply)["key"])]
+        with opener.open(f"{api}/{call}", json.dumps(fields).encode()) as reply:
+            return json.load(reply)
 
     def logged(self, message, **fields):
         def found():
@@ -212,6 +221,9 @@ def test_a_scheduled_approval_is_posted_and_any_decision_resumes_it(
     )
     assert "PRIVATE" not in json.dumps(message)
 
+    [row] = server.console("schedules")
+    assert (row["name"], row["last_tape"]) == ("tidy", data["tape"])
+
     turnkit("approve", data["request_id"])
     server.logged("turn ended", turn=data["turn_id"], status="completed")
     assert (turnkit.repo / "notes.txt").read_text() == "PRIVATE"
@@ -270,6 +282,8 @@ def test_an_agents_limits_bind_turns_from_everywhere(turnkit, configure, model, 
     server.send("helper", "Go.")
     server.logged("turn ended", caller="owner", error=code)
     server.logged("turn ended", caller="cron:tidy", error=code)
+    server.console("start", agent="helper", prompt="Go.")
+    server.logged("turn ended", caller="console", error=code)
     server.stop()
 
 

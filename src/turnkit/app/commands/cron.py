@@ -13,6 +13,7 @@ from turnkit.app.display.text import echo, echo_json, echo_table, json_option, l
 from turnkit.app.loop import asynchronous
 from turnkit.app.store import existing_tapes
 from turnkit.app.turns import Manner, conduct
+from turnkit.core.events import Sink
 from turnkit.fleet.schedules import fire, last_run
 
 
@@ -53,7 +54,7 @@ def _cells(row: dict[str, Any]) -> list[str]:
 @config_option
 @asynchronous
 async def run(name: str, as_json: bool, config: Config) -> int:
-    """Run a schedule's turn here and now, beside its ticks. Its approvals wait, as theirs do."""
+    """Run a schedule's turn now, beside its ticks. Its approvals wait, as theirs do."""
     jobs = {job.name: job for job in config.cron}
     if name not in jobs:
         raise tk.NotFound(unknown("schedule", name, jobs))
@@ -61,7 +62,10 @@ async def run(name: str, as_json: bool, config: Config) -> int:
     choice = Choice(config, job.agent, config.named(job.agent))
     async with tk.Tapes(config.store) as tapes, choice.open(tapes) as agent:
 
-        async def play(**options: Any) -> tk.TurnResult[Any]:
-            return await (await fire(agent, job.make(), **options)).result()
+        async def play(sink: Sink, **options: Any) -> tk.TurnResult[Any]:
+            turn = await fire(agent, job.make(), **options)
+            async for event in turn.events():  # A sink could not follow it to a worker.
+                await sink(event)
+            return await turn.result()
 
         return await conduct(play, choice, Manner(None, None, defer=True, as_json=as_json))

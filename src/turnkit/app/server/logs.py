@@ -97,9 +97,9 @@ class AccessLog:
         began = time.monotonic()
 
         async def watch(message: Message) -> None:
-            # Probes and open consoles read every few seconds.
             status, method = message.get("status"), scope["method"]
-            if status and (status >= 400 or method not in ("GET", "HEAD")):
+            polling = method in ("GET", "HEAD") or scope["path"].startswith("/console/")
+            if status and (status >= 400 or not polling):
                 route = getattr(scope.get("route"), "path", None) or None
                 ms = round(1000 * (time.monotonic() - began), 1)
                 client = scope["client"] and scope["client"][0]

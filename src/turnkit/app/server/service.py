@@ -104,7 +104,8 @@ class Service:
                 await server.__aenter__()
             stack.push_async_callback(self._drain)
             for name, served in self._agents.items():
-                if schedules := [job.make() for job in self._config.cron if job.agent == name]:
+                schedules = [job.make() for job in self._config.cron if job.agent == name]
+                if schedules and not served.agent.dispatcher:  # Else its workers keep the time.
                     scheduler = Scheduler(served.agent, schedules, **served.options)
                     await stack.enter_async_context(scheduler)
             yield
