@@ -1,0 +1,109 @@
+"""Entries and requests as the page shows them: cut to size, without attachments or settings."""
+
+import os
+from typing import Any
+
+import msgspec
+
+from turnkit.app.console.markdown import tree
+from turnkit.core.calls import Call
+from turnkit.core.interactions import ApprovalRequest, Request
+from turnkit.core.messages import File, Message
+from turnkit.core.value import encode
+from turnkit.process.managed.log import plain
+from turnkit.tape import Entry
+from turnkit.tape import records as r
+
+MAX_SHOWN = 12_000
+"""Characters of each text that are sent before someone asks for all of it."""
+MAX_WHOLE = 2_000_000
+"""Characters of each text that are sent when someone does."""
+
+Row = dict[str, Any]
+
+
+class _Shears:
+    def __init__(self, whole: bool) -> None:
+        self._limit = MAX_WHOLE if whole else MAX_SHOWN
+        self.cut = False
+
+    def __call__(self, text: str | None) -> str:
+        self.cut |= len(text := text or "") > self._limit
+        return text[: self._limit]
+
+
+def folder(path: str | None) -> str | None:
+    home = os.path.expanduser("~/")
+    return "~/" + path.removeprefix(home) if path and path.startswith(home) else path
+
+
+def _call(call: Call, trim: _Shears) -> Row:
+    return {
+        "id": call.id,
+        "name": call.name,
+        "kind": call.kind,
+        "parent": call.parent,
+        "cwd": folder(call.cwd),
+        "command": trim(call.command),
+        "paths": trim("\n".join(call.paths)),
+        "url": trim(call.url),
+        "diff": trim(call.diff),
+        "input": trim(msgspec.json.format(encode(call.input).decode())) if call.input else "",
+    }
+
+
+def request_row(request: Request, whole: bool = False) -> Row:
+    trim = _Shears(whole)
+    row: Row = {"id": request.id, "tape": request.tape, "expires": request.expires}
+    if isinstance(request, ApprovalRequest):
+        row |= {"call": _call(request.call, trim), "reason": request.reason}
+    else:
+        row |= {"questions": request.questions}
+    return row | {"cut": trim.cut}
+
+
+def entry_row(entry: Entry, whole: bool = False) -> Row | None:
+    """None for an entry that says nothing to a person."""
+    trim = _Shears(whole)
+    if (fields := _fields(entry.record(), trim, whole)) is None:
+        return None
+    common = {"id": entry.id, "kind": entry.kind, "turn": entry.turn_id}
+    return fields | common | {"time": entry.micros // 1000, "cut": trim.cut}
+
+
+def _fields(record: r.Record | None, trim: _Shears, whole: bool) -> Row | None:
+    match record:
+        case r.Started():
+            return {"agent": record.agent, "resumed": record.resumed}
+        case Message(role="user"):
+            files = [a.name if isinstance(a, File) else a.media_type for a in record.attachments]
+            text = trim(record.text)
+            return {"role": "user", "text": text, "files": files, "parent": record.parent}
+        case Message(role="assistant") if record.text or record.reasoning:
+            body = tree(trim(record.text))
+            return {"body": body, "reasoning": trim(record.reasoning), "parent": record.parent}
+        case r.Called():
+            return {"call": _call(record.call, trim), "key": record.key}
+        case r.Finished():
+            return {
+                "call_id": record.call_id,
+                "call": record.call and _call(record.call, trim),
+                "status": record.status,
+                "output": plain(trim(record.output)),
+            }
+        case r.Asked():
+            return {"request": request_row(record.request, whole)}
+        case r.Decided():
+            return {"request_id": record.request_id, "decision": record.decision, "by": record.by}
+        case r.Control():
+            return {"action": record.action, "text": trim(record.text)}
+        case r.Noted():
+            return {"event": record.event}
+        case r.Anchor():
+            return {"name": record.name, "summary": trim(record.summary)}
+        case r.Forked():
+            return {"source": record.source}
+        case r.Ended(result):
+            error = trim(result.error.message if result.error else None)
+            return {"status": result.status, "error": error, "usage": result.usage}
+    return None
