@@ -27,8 +27,10 @@ _EXPORTS = {
     "core.messages": "File Image Message",
     "core.results": "TurnResult Usage",
     "core.value": "to_json",
+    "fleet.batch": "BatchReport Job run_batch",
     "kit": "Kit build",
     "policy": "Policy",
+    "process.sandboxes": "Sandbox SandboxBackend SandboxError",
     "runtime": "Runtime TurnRequest register_driver",
     "tape": "DEFAULT_TAPE Entry Tapes TapeStore",
     "turn.agent": "Agent",
@@ -38,6 +40,7 @@ _EXPORTS = {
     "turn.handle": "TurnHandle",
     "turn.hooks": "Hooks PluginManager Redact",
     "turn.mcp": "McpServer",
+    "turn.steward": "Steward",
     "turn.tools": "Tool ToolError tool",
 }
 _HOMES = {name: module for module, names in _EXPORTS.items() for name in names.split()}

@@ -56,9 +56,15 @@ from turnkit.core.messages import Message as Message
 from turnkit.core.results import TurnResult as TurnResult
 from turnkit.core.results import Usage as Usage
 from turnkit.core.value import to_json as to_json
+from turnkit.fleet.batch import BatchReport as BatchReport
+from turnkit.fleet.batch import Job as Job
+from turnkit.fleet.batch import run_batch as run_batch
 from turnkit.kit import Kit as Kit
 from turnkit.kit import build as build
 from turnkit.policy import Policy as Policy
+from turnkit.process.sandboxes import Sandbox as Sandbox
+from turnkit.process.sandboxes import SandboxBackend as SandboxBackend
+from turnkit.process.sandboxes import SandboxError as SandboxError
 from turnkit.runtime import Runtime as Runtime
 from turnkit.runtime import TurnRequest as TurnRequest
 from turnkit.runtime import register_driver as register_driver
@@ -75,6 +81,7 @@ from turnkit.turn.hooks import Hooks as Hooks
 from turnkit.turn.hooks import PluginManager as PluginManager
 from turnkit.turn.hooks import Redact as Redact
 from turnkit.turn.mcp import McpServer as McpServer
+from turnkit.turn.steward import Steward as Steward
 from turnkit.turn.tools import Tool as Tool
 from turnkit.turn.tools import ToolError as ToolError
 from turnkit.turn.tools import tool as tool

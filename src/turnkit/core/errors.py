@@ -40,6 +40,8 @@ class TurnError(TurnkitError):
 
     retryable: bool = False
     """Whether trying the same again can help."""
+    retry_after: float | None = None
+    """The seconds that the provider asked to wait, if it said."""
     delivered: bool = False
     """Whether the prompt may have reached the model, so that tools may have run."""
     result: TurnResult[Any] | None = None
@@ -57,14 +59,16 @@ class TurnError(TurnkitError):
 
     @property
     def failure(self) -> Failure:
-        return Failure(snake_case(type(self).__name__), str(self), self.retryable, self.delivered)
+        code = snake_case(type(self).__name__)
+        return Failure(code, str(self), self.retryable, self.delivered, self.retry_after)
 
     @staticmethod
     def of(result: TurnResult[Any], failure: Failure) -> "TurnError":
         """The error that a recorded turn ended with."""
         kind = TurnError._by_code.get(failure.code, TurnError)
         error = kind(failure.message, retryable=failure.retryable)
-        error.delivered, error.result = failure.delivered, result
+        error.delivered, error.retry_after = failure.delivered, failure.retry_after
+        error.result = result
         return error
 
 
@@ -82,8 +86,6 @@ class QuotaExceeded(TurnError):
 
 class RateLimited(TurnError):
     retryable = True
-    retry_after: float | None = None
-    """The seconds that the provider asked for, if it said."""
 
 
 class ModelError(TurnError):

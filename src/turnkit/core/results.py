@@ -56,6 +56,7 @@ class Failure(Value, frozen=True):
     message: str
     retryable: bool = False
     delivered: bool = False
+    retry_after: float | None = None
 
 
 class TurnResult(Value, Generic[Output], frozen=True, omit_defaults=False):

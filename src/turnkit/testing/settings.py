@@ -118,7 +118,10 @@ def _embedded(home: Path, url: str) -> dict[str, str]:
 
 
 def _write(file: Path, text: str) -> None:
-    if file.exists() and b'"scripted"' not in file.read_bytes():
+    found = file.read_bytes() if file.exists() else None
+    if found == text.encode():  # Another host may be reading it.
+        return
+    if found is not None and b'"scripted"' not in found:
         raise UsageError(f"{file} holds other settings; give the scripted model an empty home")
     file.parent.mkdir(parents=True, exist_ok=True)
     file.write_text(text, "utf-8")
