@@ -13,7 +13,7 @@ from turnkit.tape import Marked, Tapes
 from turnkit.tape import records as r
 from turnkit.turn.admission import Admission, Admitted, Elsewhere
 from turnkit.turn.board import board_of
-from turnkit.turn.dispatch import Dispatcher, ticket_of
+from turnkit.turn.dispatch import DELAYED, Dispatcher, ticket_of
 from turnkit.turn.handle import Pipe, TurnHandle, TurnStream
 from turnkit.turn.lifecycle import play
 from turnkit.turn.options import Demand, ResumeOptions, Setup, TurnOptions
@@ -120,7 +120,9 @@ class Agent(ABC):
         admission = Admission(self, output, options)
         admitted = await admission.start(prompt)
         if isinstance(admitted, Elsewhere) and admitted.ticket and self.dispatcher:
-            await self.dispatcher.dispatch(self.name, admitted.ticket)
+            sent = await self.dispatcher.dispatch(self.name, admitted.ticket)
+            if not sent:
+                await self.tapes.append(admitted.tape, DELAYED, admitted.id)
         return self._launch(TurnHandle, admission, admitted)
 
     @asynccontextmanager

@@ -16,6 +16,7 @@ from turnkit.turn.admission import Admission, Elsewhere, final_result, outcome
 from turnkit.turn.board import board_of
 from turnkit.turn.following import follow_turn
 from turnkit.turn.output import Expected
+from turnkit.turn.turn import Turn
 
 if TYPE_CHECKING:
     from turnkit.turn.agent import Agent
@@ -119,6 +120,10 @@ class TurnHandle:
                     await tapes.changed(self.tape, last)
         with suppress(TurnError):
             await admission.run(admitted)
+        if isinstance(admitted, Turn) and self._agent.dispatcher:  # No worker saw it end.
+            started = admitted.ledger.started
+            if started and (ticket := started.settings.get("ticket")):
+                await self._agent.dispatcher.dispatch(started.agent, ticket, wake=True)
 
 
 async def _standing(tapes: Tapes, tape: str, id: str) -> tuple[int, TurnResult[Any] | None]:

@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import time
 from collections.abc import Awaitable, Callable, Coroutine
 from contextlib import suppress
 from typing import Any, Self, Unpack
@@ -13,7 +12,7 @@ from turnkit.tape import records as r
 from turnkit.turn.admission import Admission
 from turnkit.turn.agent import Agent
 from turnkit.turn.board import board_of
-from turnkit.turn.dispatch import ticket_of
+from turnkit.turn.dispatch import Relay, ticket_of
 from turnkit.turn.lifecycle import play
 from turnkit.turn.options import TurnOptions
 from turnkit.turn.turn import Turn
@@ -22,8 +21,6 @@ ROUND_INTERVAL = 1.0
 """Seconds between looks at the store, for every thousand unfinished turns in it."""
 HELD_ROUNDS = 3
 """Every this many rounds, leases that other hosts hold are tried, in case they have run out."""
-REDISPATCH_INTERVAL = 60.0
-"""Seconds after which a turn is dispatched again, if no worker has touched its tape."""
 DRAIN_TIMEOUT = 20.0
 """Seconds that running turns get to end at shutdown, before they are left for the next host."""
 
@@ -83,10 +80,7 @@ class Steward:
         """The requests that each waiting turn waits for."""
         self._ignored: set[str] = set()
         """The unfinished turns that are not for this host."""
-        self._sent: dict[str, tuple[int, float]] = {}
-        """For each turn that was dispatched from here: its tape's head then, and the time."""
-        self._parked: dict[str, str] = {}
-        """The ticket of each dispatched turn that waits."""
+        self._relay = Relay(agent)
 
     async def __aenter__(self) -> Self:
         self.start()
@@ -133,11 +127,6 @@ class Steward:
         unfinished = {m.mark.removeprefix(r.UNFINISHED): m for m in await tapes.marks(r.UNFINISHED)}
         self._waits = {id: waits for id, waits in self._waits.items() if id in unfinished}
         self._ignored &= unfinished.keys()
-        stale = time.monotonic() - REDISPATCH_INTERVAL
-        self._sent = {id: sent for id, sent in self._sent.items() if sent[1] > stale}
-        reachable = True
-        for id in self._parked.keys() - unfinished.keys():  # Cancelled, which no worker saw.
-            reachable = reachable and await self._dispatch(self._parked.pop(id), wake=True)
         idle = {
             id: marked
             for id, marked in unfinished.items()
@@ -150,21 +139,16 @@ class Steward:
             heads = {tape.name: tape.head for tape in found}
             held = {tape.name for tape in found if tape.holder}
             for id, marked in idle.items():
-                head, ticket = heads.get(marked.tape, 0), ticket_of(marked)
-                if marked.tape in held and not try_held:
+                head, is_held = heads.get(marked.tape, 0), marked.tape in held
+                if (is_held and not try_held) or self._relay.has_sent(id, head, is_held):
                     continue
-                sent = self._sent.get(id)
-                if ticket and (
-                    not reachable or (sent and (sent[0] == head or marked.tape in held))
-                ):
-                    continue
-                if await self._still_waits(id, marked, pending):
-                    if ticket:
-                        self._parked[id] = ticket
-                elif not ticket:
+                last = await last_bound(tapes, marked.tape, id)
+                waits = self._still_waits(id, last, pending)
+                if ticket := ticket_of(marked):
+                    self._relay.note(id, ticket, head, last, waits)
+                elif not waits:
                     await self._take_up(id, marked)
-                elif reachable := await self._hand_on(id, marked, ticket):
-                    self._sent[id] = head, time.monotonic()
+        await self._relay.send(unfinished.keys())
         for chore in self.also:
             await chore(set(unfinished))
         return len(unfinished)
@@ -183,26 +167,16 @@ class Steward:
         self._ignored.add(id)
         return False
 
-    async def _still_waits(self, id: str, marked: Marked, pending: set[str]) -> bool:
+    def _still_waits(self, id: str, entry: Entry | None, pending: set[str]) -> bool:
         """Read without the lease, as taking one is a write."""
-        entry = await last_bound(self.agent.tapes, marked.tape, id)
         record = entry.record() if entry else None
         waits = record.result.pending if isinstance(record, r.Ended) else ()
         self._waits[id] = pending.intersection(request.id for request in waits)
         return bool(self._waits[id])
 
-    async def _hand_on(self, id: str, marked: Marked, ticket: str) -> bool:
-        self._parked.pop(id, None)
-        last = await last_bound(self.agent.tapes, marked.tape, id)
-        return await self._dispatch(ticket, wake=bool(last and last.kind == r.KINDS[r.Ended]))
-
-    async def _dispatch(self, ticket: str, *, wake: bool) -> bool:
-        assert self.agent.dispatcher
-        return await self.agent.dispatcher.dispatch(self.agent.name, ticket, wake=wake)
-
     async def _take_up(self, id: str, marked: Marked) -> None:
-        if ticket := ticket_of(marked):
-            await self._hand_on(id, marked, ticket)
+        if (ticket := ticket_of(marked)) and self.agent.dispatcher:
+            await self.agent.dispatcher.dispatch(self.agent.name, ticket, wake=True)
             return
         typed = "output" in marked.entry.payload["settings"]
         admission = Admission(self.agent, self._output if typed else None, self._options)
