@@ -15,6 +15,7 @@ import pytest
 import standardwebhooks
 
 import turnkit as tk
+from tests.console.rig import chromium
 from turnkit.app.config import Secret, load, open_agents
 from turnkit.app.config.server import WebhookConfig
 from turnkit.app.server import webhook
@@ -230,6 +231,32 @@ def test_a_scheduled_approval_is_posted_and_any_decision_resumes_it(
     server.stop()
 
 
+async def test_from_init_to_an_edit_approved_in_the_browser_after_a_restart(turnkit, model):
+    notes = turnkit.repo / "notes.txt"
+    model.play(otherwise=lambda _: "Tidied." if notes.exists() else Write(notes, "All is tidy.\n"))
+    turnkit("init")
+    with (turnkit.home / ".turnkit/config.toml").open("a") as config:
+        config.write(EVERY_MINUTE.format(agent="claude"))
+    miss_a_tick(turnkit)
+    first = Server(turnkit)
+    waiting = first.logged("turn ended", agent="claude", caller="cron:tidy", status="waiting")
+    first.stop()
+
+    second = Server(turnkit, first.port)
+    async with chromium() as browser:
+        page = await browser.new_page()
+        await page.goto(first.link)
+        await page.get_by_text("All is tidy.").first.wait_for()
+        assert not notes.exists()
+        await page.get_by_role("link", name=waiting["tape"]).click()
+        await page.get_by_role("button", name="Allow", exact=True).click()
+        await page.get_by_text("Tidied.").first.wait_for(timeout=90_000)
+    second.logged("turn ended", turn=waiting["turn"], status="completed")
+    assert notes.read_text() == "All is tidy.\n"
+    second.stop()
+    assert turnkit.processes() == []
+
+
 def test_what_stops_it_from_starting_is_one_line(turnkit, configure):
     def refusal(*words, status=2, **options):
         done = turnkit("serve", *(words or ("--port", 0)), status=status, **options)
@@ -239,6 +266,8 @@ def test_what_stops_it_from_starting_is_one_line(turnkit, configure):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         port = taken.getsockname()[1]
         assert f"port {port} is in use" in refusal("--port", port, status=1)
+    (junk := turnkit.home / "junk.db").write_text("This is no database.\n" * 50)
+    assert "junk.db" in refusal("--port", 0, "--store", junk, status=1)
     (site := turnkit.home / "site").mkdir()
     (site / "sitecustomize.py").write_text("import sys; sys.modules['uvicorn'] = None")
     assert 'pip install "turnkit[server]"' in refusal(env={"PYTHONPATH": str(site)})

@@ -206,7 +206,10 @@ class Scheduler:
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        async with self._looking:  # A turn that is cancelled as it begins would use up its tick.
+        try:
+            async with self._looking:  # A turn cancelled as it begins would use up its tick.
+                await self._chores.finish()
+        finally:
             await self._chores.finish()
 
     async def _keep(self) -> None:

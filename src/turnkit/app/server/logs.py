@@ -55,6 +55,8 @@ def start_logging() -> None:
     logging.basicConfig(handlers=[handler], level=logging.WARNING, force=True)
     logging.captureWarnings(True)
     log.setLevel(logging.INFO)
+    # It calls every refusal an error. The request's own line has the status.
+    logging.getLogger("a2a.utils.error_handlers").disabled = True
 
 
 class TurnLog(Hooks):

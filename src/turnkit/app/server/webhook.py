@@ -39,7 +39,7 @@ MAX_POSTS = 32
 MIN_KEY_BYTES = 24
 """The size of the signing key."""
 
-TAPE = "webhook"
+TAPE = "server:webhook"
 _MARK = "webhook/"
 _DONE = "done"
 
