@@ -395,10 +395,12 @@ async def test_a_question_is_posted_without_its_text(desk, model, receiver):
     assert "PRIVATE" not in json.dumps(message)
 
 
-async def test_replicas_post_once(desk):
+async def test_replicas_post_each_request_once(desk, model, receiver, monkeypatch):
+    monkeypatch.setattr(webhook, "MAX_POSTS", 2)
+    model.play([Use("refund", cents=cents) for cents in range(5)])
     await desk.ask()
     await asyncio.gather(*(desk.look() for _ in range(3)))
-    assert await desk.look() == 1
+    assert len(receiver.posts) == len(dict(receiver.posts)) == await desk.look() == 5
 
 
 async def test_a_decided_request_is_posted_no_more_and_leaves_no_mark(desk, receiver):

@@ -9,6 +9,7 @@ import base64
 import hmac
 import logging
 import time
+from collections.abc import Iterator
 from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Any, Self
@@ -35,7 +36,7 @@ RETRY_DELAYS = (1.0, 10.0, 60.0, 300.0, 1800.0, 7200.0, 18_000.0, 36_000.0)
 POST_TIMEOUT = 15.0
 """Seconds for one post."""
 MAX_POSTS = 32
-"""Posts after one look, which are made together."""
+"""Posts at a time."""
 MIN_KEY_BYTES = 24
 """The size of the signing key."""
 
@@ -124,13 +125,17 @@ class Notifier:
                 due, stale, count = await self._survey()  # Another process may have posted since.
                 if stale:
                     writer.add(_entry(f"{len(stale)} no longer wait"), clears=stale)
-                posts = (self._attempt(writer, *each) for each in due[:MAX_POSTS])
-                for outcome in await asyncio.gather(*posts, return_exceptions=True):
-                    if isinstance(outcome, Exception):
-                        raise outcome
+                queue = iter(due)
+                async with asyncio.TaskGroup() as posters:
+                    for _ in due[:MAX_POSTS]:
+                        posters.create_task(self._post_from(queue, writer))
             finally:
                 await writer.release()
         return count
+
+    async def _post_from(self, queue: Iterator[tuple[Request, int]], writer: Writer) -> None:
+        for request, earlier in queue:
+            await self._attempt(writer, request, earlier)
 
     async def _survey(self) -> tuple[list[tuple[Request, int]], list[str], int]:
         """The requests that are due with their attempts so far, and the marks that are spent."""
@@ -147,7 +152,7 @@ class Notifier:
             writer.add(_entry(f"request {request.id}: {text}"), marks=[new], clears=[old])
 
         if (message := await self._message(request)) is None:
-            record("not posted, as its turn does not defer", earlier, _DONE)
+            record("not posted, as it is decided or its turn does not defer", earlier, _DONE)
             return
         # Counted first, so that a server that keeps dying does not post for ever.
         record(f"attempt {(attempt := earlier + 1)}", earlier, attempt)
@@ -164,8 +169,8 @@ class Notifier:
             note("webhook failed", logging.WARNING, **facts)
 
     async def _message(self, request: Request) -> dict[str, Any] | None:
-        """None where someone is being asked already, as at a terminal."""
-        asked = await self._tapes.marked(r.REQUEST + request.id)
+        """None if it has been decided since, or someone is being asked, as at a terminal."""
+        asked = await self._tapes.marked(r.PENDING + request.id)
         first = await self._tapes.marked(r.TURN + request.turn_id)
         started = first.entry.record() if first else None
         if not (asked and isinstance(started, r.Started) and "defer" in started.settings):
