@@ -294,14 +294,6 @@ async def test_the_registry_is_private_and_holds_no_secret(processes, state):
     assert stat.S_IMODE(Registry().path.stat().st_mode) == 0o700
 
 
-async def test_wrap_changes_what_runs_and_not_what_is_listed(processes):
-    def wrap(argv, env):
-        return ["env", "A=wrapped", *argv], {**env, "B": "too"}
-
-    started = await processes.start("job", "echo $A $B", ready="wrapped too", wrap=wrap)
-    assert started.command == "echo $A $B"
-
-
 async def test_follow_gives_the_tail_then_new_output_until_the_stop(processes):
     command = "trap 'echo bye; exit' TERM; seq 3; sleep 1001 & wait"
     await processes.start("job", command, ready=re.compile("3"))

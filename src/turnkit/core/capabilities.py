@@ -27,6 +27,7 @@ class Capabilities(Value, frozen=True, omit_defaults=False, kw_only=True):
     instructions: bool = True
     images: bool = True
     files: bool = True
+    sandbox: bool = True
     limits: dict[str, str] = {}  # noqa: RUF012
 
     def rows(self) -> list[tuple[str, bool, str]]:

@@ -1,6 +1,6 @@
 """The embedded loop as an agent."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 
@@ -18,6 +18,7 @@ from turnkit.turn.options import Demand, Setup
 from turnkit.turn.turn import Turn
 
 if TYPE_CHECKING:
+    from turnkit.process import Child
     from turnkit.turn.mcp_client import McpTools
 
 MAX_STEPS = 100
@@ -36,6 +37,7 @@ CAPABILITIES = Capabilities(
         "plans": "With `turnkit.plugins.Planner`.",
         "subagents": "Any agent is one, through `as_tool`.",
         "cost": "Worked out from published prices, under a cost cap.",
+        "sandbox": "It confines `Workspace`, `ctx.spawn` and MCP servers, not your own functions.",
         "warm": "It has no process to start.",
     },
 )
@@ -59,7 +61,20 @@ class EmbeddedAgent(Agent):
         if setup.mcp_servers:
             from turnkit.turn import mcp_client
 
-            self._mcp = mcp_client.McpTools(setup.mcp_servers, cwd=setup.cwd)
+            self._mcp = mcp_client.McpTools(setup.mcp_servers, cwd=setup.cwd, spawn=self._spawn)
+
+    async def _spawn(self, argv: Sequence[str], **options: Any) -> "Child":
+        """An MCP server outlasts turns, and so has a sandbox of its own."""
+        from turnkit.process import spawn
+
+        if self.setup.sandbox is None:
+            return await spawn(argv, **options)
+        from turnkit.process.sandboxes import Needs
+        from turnkit.process.sandboxes.confinement import spawn_alone
+        from turnkit.turn.boundary import store_folders
+
+        needs = Needs(private=store_folders(self.tapes))
+        return await spawn_alone(self.setup.sandbox, needs, argv, **options)
 
     def settings(self) -> dict[str, Any]:
         address = urlsplit(self.client.base_url)  # A password or a query there may be a key.
@@ -82,6 +97,8 @@ class EmbeddedAgent(Agent):
         await self.client.disconnect()
 
     async def drive(self, turn: Turn) -> None:
+        if turn.boundary:  # Now, so that one which cannot be made fails before the model is asked.
+            await turn.boundary.open()
         handle = turn.ledger.handle
         if handle and handle.provider != self.provider:  # A CLI began this turn, and gave up.
             turn.record(Handle(self.provider, ""))

@@ -64,6 +64,7 @@ class ProcessTools(Hooks):
             raise ToolError("Give ready_port or ready_text, not both.")
         # Text is never taken for a URL: that would be a fetch which no gate or sandbox had seen.
         ready = re.compile(re.escape(ready_text)) if ready_text else ready_port
+        boundary = ctx.turn.boundary
         started = await self.processes.start(
             name,
             command,
@@ -74,6 +75,8 @@ class ProcessTools(Hooks):
             restart=restart,
             detach=self._detach,
             tape=ctx.tape,
+            sandbox=boundary.sandbox if boundary else None,
+            needs=boundary.needs if boundary else None,
         )
         return _shown(started)
 
@@ -97,6 +100,8 @@ class ProcessTools(Hooks):
         # The name may have passed to another command while the call waited for approval.
         if process.command != ctx.turn.ledger.running[ctx.call_id].call.command:
             raise ToolError(f"Not restarted: {name!r} is now another command than was approved.")
+        if (boundary := ctx.turn.boundary) and process.sandbox != boundary.sandbox.to_dict():
+            raise ToolError(f"Not restarted: {name!r} does not run in this turn's sandbox.")
         return _shown(await self.processes.restart(process.id, cwd=ctx.cwd))
 
     async def stop_process(self, ctx: Context[Any], name: str) -> str:

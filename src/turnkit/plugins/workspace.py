@@ -88,7 +88,7 @@ async def read(
     limit: Annotated[int, Meta(ge=1), "How many lines to show."] = 2000,
 ) -> str | Image:
     """Read a text file, each line after its number and a tab, or look at an image."""
-    found = await _in_host(files.read, _absolute(ctx.cwd, path), offset, limit)
+    found = await _on_file(ctx, files.read, _absolute(ctx.cwd, path), offset, limit)
     if isinstance(found, str):
         return found
     return Image(base64.b64decode(found["data"]), found["media_type"])
@@ -134,12 +134,12 @@ async def edit(
     new: str,
 ) -> Any:
     """Replace one piece of text in a file."""
-    return await _in_host(files.edit, _absolute(ctx.cwd, path), old, new)
+    return await _on_file(ctx, files.edit, _absolute(ctx.cwd, path), old, new)
 
 
 async def write(ctx: Context[Any], path: _Path, content: str) -> Any:
     """Create a file and its folders, or replace all of a file."""
-    return await _in_host(files.write, _absolute(ctx.cwd, path), content)
+    return await _on_file(ctx, files.write, _absolute(ctx.cwd, path), content)
 
 
 async def shell(
@@ -196,6 +196,12 @@ async def _running(
         raise
     finally:
         await ctx.keep(child)
+
+
+async def _on_file(ctx: Context[Any], operation: Callable[..., object], *arguments: object) -> Any:
+    if ctx.turn.boundary:
+        return await _in_child(ctx, FILE_TIMEOUT, operation, *arguments)
+    return await _in_host(operation, *arguments)
 
 
 async def _in_host(operation: Callable[..., object], *arguments: object) -> Any:

@@ -77,6 +77,7 @@ class CliAgent(Agent):
             (setup.tools, "python_tools"),
             (setup.mcp_servers, "mcp_servers"),
             (setup.instructions, "instructions"),
+            (setup.sandbox, "sandbox"),
             (demand.output, "typed_output"),
             (any(isinstance(part, Image) for part in demand.attachments), "images"),
             (any(isinstance(part, File) for part in demand.attachments), "files"),
@@ -123,6 +124,8 @@ class CliAgent(Agent):
         setup = turn.setup = await turn.hook(self.setup.with_current_tools(turn.context()))
         shape = turn.expected.shape if turn.expected else None
         launch = self._located(self._launch_for(setup, turn.cwd, await turn.instructions(), shape))
+        if turn.boundary:
+            launch = replace(launch, sandbox=turn.boundary.sandbox)
         opening = await prepare(turn, self.provider, self._driver)
         if turn.parked:
             return
@@ -176,10 +179,21 @@ class CliAgent(Agent):
             # While the CLI started, the source may have had a turn, which the copy would hold.
             spoilt = await has_moved_on(turn, opening.source)
             done = Lost() if spoilt else await self._answer(turn, exchange, message)
+            while isinstance(done, Message):  # A running sandbox cannot be widened.
+                assert turn.boundary
+                await exchange.close()
+                turn.kept += await session.finish(keep=turn.setup.keep_processes)
+                slot.session, launch = None, replace(launch, sandbox=turn.boundary.sandbox)
+                conversation = Conversation(turn.ledger.handle)
+                if (exchange := await self._connect(turn, slot, launch, conversation)) is None:
+                    return False
+                session = exchange.session
+                done = await self._answer(turn, exchange, done)
         except TurnError:
             if not turn.stopped:  # The CLI refused by itself: let it save what it has.
                 await session.finish(keep=False)
-                await exchange.close()
+                if exchange:
+                    await exchange.close()
             raise
         if isinstance(done, Lost):
             await session.kill()
@@ -220,12 +234,23 @@ class CliAgent(Agent):
         slot.session = None
         return None
 
-    async def _answer(self, turn: Turn, exchange: Exchange, message: Message | None) -> Done | Lost:
-        """Prompt until nothing is left to say: no late steering, and no output to correct."""
+    async def _answer(
+        self, turn: Turn, exchange: Exchange, message: Message | None
+    ) -> Done | Lost | Message:
+        """Prompt until nothing is left to say: no late steering, and no output to correct.
+
+        A `Message` is what to say next, in a new process with a wider sandbox.
+        """
+        if boundary := turn.boundary:
+            boundary.watched = exchange.session.confinement
         while True:
             done = await exchange.prompt(message)
             if isinstance(done, Lost) or turn.parked or turn.ledger.wish:
                 return done
+            if boundary and (granted := await boundary.widen()):
+                turn.record(message := Message("user", granted))
+                await turn.checkpoint()
+                return message
             if turn.ledger.inbox:
                 message = Message("user", "\n\n".join(each.text for each in turn.take_steering()))
             elif turn.expected and (
@@ -240,7 +265,11 @@ class CliAgent(Agent):
     def _launch_for(
         self, setup: Setup, cwd: str, instructions: str, output: Shape[Any] | None
     ) -> Launch:
-        options = self._options
+        options, private = self._options, tuple[str, ...]()
+        if setup.sandbox:
+            from turnkit.turn.boundary import store_folders
+
+            private = store_folders(self.tapes)
         return Launch(
             cwd=cwd,
             executable=os.fspath(options.get("executable") or self._driver.provider.executable),
@@ -251,6 +280,8 @@ class CliAgent(Agent):
             mcp_servers=setup.mcp_servers,
             output=output,
             trust_project=options.get("trust_project", False),
+            sandbox=setup.sandbox,
+            private=private,
         )
 
     def _located(self, launch: Launch) -> Launch:

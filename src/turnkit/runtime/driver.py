@@ -7,11 +7,11 @@ of a driver is a list of frames.
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, Protocol
+from typing import TYPE_CHECKING, Any, ClassVar, Protocol
 
 from turnkit.core.calls import Call
 from turnkit.core.capabilities import Capabilities
-from turnkit.core.errors import TurnError
+from turnkit.core.errors import TurnError, UsageError
 from turnkit.core.events import Notice, PlanUpdated, ReasoningDelta, Retrying, TextDelta
 from turnkit.core.interactions import Answer, Question
 from turnkit.core.messages import Message, ToolSpec
@@ -24,6 +24,9 @@ from turnkit.turn.context import Describe
 from turnkit.turn.gate import Verdict
 from turnkit.turn.mcp import McpServer
 from turnkit.turn.tools import ToolOutput
+
+if TYPE_CHECKING:
+    from turnkit.process.sandboxes import Needs, Sandbox
 
 
 @dataclass(frozen=True)
@@ -61,6 +64,9 @@ class Launch:
     mcp_servers: dict[str, McpServer] = field(default_factory=dict)
     output: Shape[Any] | None = None
     trust_project: bool = False
+    sandbox: "Sandbox | None" = None
+    private: tuple[str, ...] = ()
+    """What the sandbox must hide."""
 
 
 @dataclass(frozen=True)
@@ -80,6 +86,8 @@ class Command:
     argv: list[str]
     env: dict[str, str] = field(repr=False)
     cwd: str
+    ports: tuple[int, ...] = ()
+    """Where the CLI will listen for the driver."""
 
 
 @dataclass(slots=True)
@@ -208,6 +216,11 @@ class Driver(ABC):
     @classmethod  # noqa: B027
     def check(cls, launch: Launch) -> None:
         """Raise `UsageError` if this launch cannot be honoured or would not be safe."""
+
+    @classmethod
+    def needs(cls, env: Mapping[str, str]) -> "Needs":
+        """Its state folders, and its model's address and key, for a sandbox."""
+        raise UsageError(f"the driver of {cls.provider.executable} does not support a sandbox")
 
     @classmethod
     def replays(cls, call: Call, handle: Handle) -> bool:

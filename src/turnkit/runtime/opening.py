@@ -12,6 +12,7 @@ from turnkit.runtime.driver import Conversation, Driver
 from turnkit.tape import records as r
 from turnkit.tape.view import MAX_SHOWN_RESULT, UNKNOWN_OUTCOME, load_view, shorten, transcript
 from turnkit.turn.desk import answer_text
+from turnkit.turn.options import SANDBOX_ACCESS
 from turnkit.turn.turn import Turn
 
 MAX_RECALLED_CALLS = 40
@@ -97,7 +98,7 @@ async def prepare(turn: Turn, provider: str, driver: type[Driver]) -> Opening:
         request.call
         for request in ledger.requests.values()
         if isinstance(request, ApprovalRequest)
-        and request.call.name not in turn.setup.tools
+        and request.call.name not in (*turn.setup.tools, SANDBOX_ACCESS)
         and handle is not None
         and driver.replays(request.call, handle)
     )

@@ -4,14 +4,20 @@ import asyncio
 import re
 from collections.abc import Iterator
 from contextlib import AsyncExitStack
+from dataclasses import replace
+from typing import TYPE_CHECKING
 
 from turnkit.core.errors import Crashed, NotInstalled, TurnError
 from turnkit.core.events import Notice, ReasoningDelta, Retrying, TextDelta
 from turnkit.core.messages import Message
 from turnkit.core.results import KeptProcess
 from turnkit.process import Child, spawn
-from turnkit.runtime.driver import Actions, Ask, Driver, Gate, Invoke, Link, Lost, Ready
+from turnkit.runtime.driver import Actions, Ask, Driver, Gate, Invoke, Launch, Link, Lost, Ready
+from turnkit.runtime.providers import locate
 from turnkit.tape.records import Handle
+
+if TYPE_CHECKING:
+    from turnkit.process.sandboxes import Confinement, Needs
 
 START_TIMEOUT = 120.0
 """Seconds for a CLI to start and open its conversation."""
@@ -28,6 +34,19 @@ _CREDENTIAL = re.compile(
 _CONTROL = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
+def sandbox_needs(driver: type[Driver], launch: Launch) -> "Needs":
+    from turnkit.process.sandboxes.planning import address
+
+    needs, servers = driver.needs(launch.env), launch.mcp_servers.values()
+    commands = (locate(server.command, launch.env) for server in servers if server.command)
+    return replace(
+        needs,
+        programs=(launch.executable, *filter(None, commands)),
+        hosts=(*needs.hosts, *(address(server.url) for server in servers if server.url)),
+        private=launch.private,
+    )
+
+
 class Session:
     child: Child
     link: Link
@@ -41,6 +60,7 @@ class Session:
         self.unread: list[bytes] = []
         self.notices: list[Notice] = []
         """What it said while it was prewarmed, for its first turn."""
+        self.confinement: Confinement | None = None
         self._owned = AsyncExitStack()
 
     async def start(self) -> None:
@@ -48,8 +68,17 @@ class Session:
 
         scratch = TemporaryDirectory(prefix="turnkit-", ignore_cleanup_errors=True)
         command = self.driver.command(self._owned.enter_context(scratch))
+        launch = self.driver.launch
+        if launch.sandbox:
+            from turnkit.process.sandboxes import confine
+
+            needs = sandbox_needs(type(self.driver), launch)
+            needs = replace(needs, write=(*needs.write, scratch.name), control_ports=command.ports)
+            self.confinement = await confine(launch.sandbox, launch.cwd, launch.env, needs)
+            self._owned.push_async_callback(self.confinement.aclose)
+        start = self.confinement.spawn if self.confinement else spawn
         try:
-            self.child = await spawn(command.argv, cwd=command.cwd, env=command.env)
+            self.child = await start(command.argv, cwd=command.cwd, env=command.env)
         except OSError as error:
             install = self.driver.provider.install
             raise NotInstalled(f'{self.name} cannot be run ({error}): run "{install}"') from error

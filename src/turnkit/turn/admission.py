@@ -152,6 +152,7 @@ class Admission:
             **agent.settings(),
             "cwd": cwd,
             "policy": agent.setup.policy.to_dict(),
+            "sandbox": agent.setup.sandbox and agent.setup.sandbox.to_dict(),
             "defer": handler if isinstance(handler, Defer) else None,
             "guarded": agent.setup.guarded or None,
             "caller": options.get("caller"),
@@ -224,6 +225,9 @@ class Admission:
                 raise UsageError(f"this is a delegate's turn: resume tape {settings['parent']!r}")
             if settings.get("guarded") and not self._agent.setup.guarded:
                 raise UsageError("hooks guard this turn: resume it with an agent that has them")
+            own = self._agent.setup.sandbox
+            if (confined := settings.get("sandbox")) and confined != (own and own.to_dict()):
+                raise UsageError(f"this turn has sandbox={confined}: resume it with the same")
             if settings.get("output") and not self.expected:
                 raise UsageError(f"this turn has output={settings['output']}: pass it to resume")
             self._check(cwd := folder(options.get("cwd") or cwd), options, ledger.prompt)

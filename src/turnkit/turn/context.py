@@ -56,11 +56,14 @@ class Context(Generic[Deps]):
         return reply.each[0] if isinstance(reply, Answer) else None
 
     async def spawn(self, argv: Sequence[str], **options: Any) -> "Child":
-        """Start a supervised process in the turn's folder, with the turn's environment."""
+        """Start a supervised process in the turn's folder, with its environment and sandbox."""
         from turnkit.process import environment, spawn
 
-        env = environment(self.cwd, extra=self.turn.setup.env)
-        child = await spawn(argv, cwd=self.cwd, env=env, **options)
+        if boundary := self.turn.boundary:
+            child = await boundary.spawn(argv, **options)
+        else:
+            env = environment(self.cwd, extra=self.turn.setup.env)
+            child = await spawn(argv, cwd=self.cwd, env=env, **options)
         self.turn.children.add(child)
         return child
 

@@ -19,6 +19,7 @@ from turnkit.policy import Policy
 from turnkit.tape import Entry, Tapes, Writer
 from turnkit.tape import records as r
 from turnkit.tape.view import MAX_BRIEFED_RESULT, View, shorten
+from turnkit.turn.options import SANDBOX_ACCESS
 
 
 class Ledger:
@@ -84,6 +85,11 @@ class Ledger:
     @property
     def grants(self) -> list[ApprovalRequest]:
         """The approvals that no call has used yet."""
+        return [request for request in self.approved if request.call.name != SANDBOX_ACCESS]
+
+    @property
+    def approved(self) -> list[ApprovalRequest]:
+        """Those, and the grants that widen the sandbox."""
         return [
             request
             for id, request in self.requests.items()

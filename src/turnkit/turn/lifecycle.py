@@ -68,7 +68,7 @@ async def _play(turn: Turn, hooks_scope: ExitStack) -> TurnResult[Any]:
         stop = "interrupted"
     turn.stopped = stop or "interrupted"  # From here on nothing can stop or steer it.
     try:
-        if turn.tasks or turn.children or turn.kept:
+        if turn.tasks or turn.children or turn.kept or turn.sandboxed:
             await _clear_up(turn, natural=stop is None)
     except (Exception, asyncio.CancelledError) as error:
         stop = error
@@ -106,6 +106,7 @@ async def _clear_up(turn: Turn, *, natural: bool) -> None:
                 turn.kept += await child.finish(keep=True, grace=0)
     finally:
         await asyncio.gather(*(child.kill() for child in turn.children))
+        await turn.close_sandbox()
     if turn.kept:
         from turnkit.process.managed import note_kept
 
@@ -239,10 +240,11 @@ async def establish(turn: Turn) -> None:
         raise
 
 
-async def abandon(turn: Turn, why: str) -> None:
-    """End a turn that is not being played."""
+async def abandon(turn: Turn, why: str | TurnError) -> None:
+    """End a turn that is not being played: as cancelled, or with this error."""
     close_calls(turn, lost=True)
-    record_ending(turn, _result(turn, "cancelled", TurnCancelled(why)))
+    error = TurnCancelled(why) if isinstance(why, str) else why
+    record_ending(turn, _result(turn, *_outcome(turn, error)))
     await turn.commit()
     await _abandon_delegates(turn)
 

@@ -4,7 +4,7 @@ import math
 import os
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
-from typing import Any, TypedDict
+from typing import TYPE_CHECKING, Any, TypedDict
 
 from turnkit.core.errors import UsageError
 from turnkit.core.events import Sink
@@ -18,10 +18,16 @@ from turnkit.turn.hooks import Hooks, PluginManager
 from turnkit.turn.mcp import McpServer, mcp_servers
 from turnkit.turn.tools import Tool, toolset
 
+if TYPE_CHECKING:
+    from turnkit.process.sandboxes import Sandbox
+
 TURN_TIMEOUT = 30 * 60.0
 """Seconds for a turn, from when it holds its slot and its lease."""
 INTERACTION_TIMEOUT = 10 * 60.0
 """Seconds for a handler to reply to one request."""
+
+SANDBOX_ACCESS = "sandbox_access"
+"""The name of the call in a request to widen the sandbox."""
 
 Folder = str | os.PathLike[str]
 
@@ -35,6 +41,7 @@ class AgentOptions(TypedDict, total=False):
     mcp_servers: Mapping[str, McpServer | Mapping[str, Any]]
     hooks: Hooks | Iterable[Hooks] | None
     policy: Policy | None
+    sandbox: "Sandbox | str | Mapping[str, Any] | None"
     env: Mapping[str, str | None] | None
     keep_processes: bool
 
@@ -69,6 +76,7 @@ class Setup:
     mcp_servers: dict[str, McpServer]
     hooks: Hooks
     policy: Policy
+    sandbox: "Sandbox | None"
     env: dict[str, str | None]
     keep_processes: bool
     hooked: bool
@@ -112,6 +120,7 @@ class Setup:
             hooks=hooks,
             hooked=type(hooks) is not Hooks,
             policy=policy,
+            sandbox=_sandbox(options.get("sandbox")),
             env=env,
             keep_processes=options.get("keep_processes", True),
         )
@@ -132,6 +141,14 @@ def _guards(hooks: Hooks) -> bool:
         return any(map(_guards, hooks.plugins))
     kind = type(hooks)
     return kind.before_call is not Hooks.before_call or kind.secrets is not Hooks.secrets
+
+
+def _sandbox(given: "Sandbox | str | Mapping[str, Any] | None") -> "Sandbox | None":
+    if given is None:
+        return None
+    from turnkit.process.sandboxes import Sandbox
+
+    return Sandbox.of(given)
 
 
 def folder(path: Folder) -> str:

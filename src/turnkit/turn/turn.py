@@ -36,6 +36,7 @@ if TYPE_CHECKING:
 
     from turnkit.process import Child
     from turnkit.turn.agent import Agent
+    from turnkit.turn.boundary import Boundary
 
 T = TypeVar("T")
 Stop = BaseException | Literal["interrupted", "suspended"]
@@ -86,6 +87,7 @@ class Turn:
         self.delegated: list[Request] = []
         """What parked delegates wait for."""
         self.children: set[Child] = set()
+        self._boundary: Boundary | None = None
         self.kept: list[KeptProcess] = []
         self.tasks: set[asyncio.Task[Any]] = set()
         self.stopped: Stop | None = None
@@ -99,6 +101,25 @@ class Turn:
     def lineage(self) -> list["Turn"]:
         """This turn, and those that it works for."""
         return [self, *self.parent.lineage] if self.parent else [self]
+
+    @property
+    def boundary(self) -> "Boundary | None":
+        """None if the turn has no sandbox."""
+        if self.setup.sandbox is None:
+            return None
+        if self._boundary is None:
+            from turnkit.turn.boundary import Boundary
+
+            self._boundary = Boundary(self)
+        return self._boundary
+
+    @property
+    def sandboxed(self) -> bool:
+        return self._boundary is not None
+
+    async def close_sandbox(self) -> None:
+        if self._boundary:
+            await self._boundary.close()
 
     def clean(self, value: T) -> T:
         return self.redactor.value(value) if self.redactor else value
@@ -154,6 +175,8 @@ class Turn:
             r.Finished(call_id, status, output, attachments, call, lost)
         ):
             await self.emit(event)
+            if self._boundary and status != "denied":
+                await self._boundary.notice(output)
             if self.setup.hooked:
                 await self.hook(self.setup.hooks.after_call(self.context(call_id), event))
 
@@ -204,6 +227,12 @@ class Turn:
         except Parked:
             self.parked = True
             return None
+        if (boundary := self._boundary) and not boundary.watched:  # A CLI must be restarted.
+            await boundary.notice(output.text)
+            if granted := await boundary.widen():
+                output = ToolOutput(
+                    f"{output.text}\n[{granted}]", output.attachments, output.failed
+                )
         status: FinalStatus = "failed" if output.failed else "completed"
         await self.finish(call_id, status, output.text, output.attachments)
         return output

@@ -22,6 +22,7 @@ from turnkit.app.display.text import (
 from turnkit.app.loop import asynchronous
 from turnkit.app.store import shown_url, store_option
 from turnkit.kit.agent import CAPABILITIES
+from turnkit.process import sandboxes
 from turnkit.runtime import Readiness
 
 
@@ -44,7 +45,8 @@ async def command(as_json: bool, store: str) -> None:
     async with tk.Tapes(store) as tapes:
         await tapes.list(limit=1)
     if not as_json:
-        echo("", f"{bold('Store')}  {one_line(shown_url(store))}")
+        echo("", f"{bold('Sandbox')}  {one_line((await sandboxes.readiness()).detail)}")
+        echo(f"{bold('Store')}  {one_line(shown_url(store))}")
 
 
 def _embedded() -> Readiness:

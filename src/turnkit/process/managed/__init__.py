@@ -1,7 +1,7 @@
 """Named long-running commands, which any process of the same user can list and stop."""
 
-from turnkit.process.managed.plan import Restart, Wrap
+from turnkit.process.managed.plan import Restart
 from turnkit.process.managed.processes import Processes
 from turnkit.process.managed.registry import ManagedProcess, ProcessError, note_kept
 
-__all__ = ["ManagedProcess", "ProcessError", "Processes", "Restart", "Wrap", "note_kept"]
+__all__ = ["ManagedProcess", "ProcessError", "Processes", "Restart", "note_kept"]

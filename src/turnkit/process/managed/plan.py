@@ -2,12 +2,15 @@
 
 import math
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from typing import Literal, get_args
+from typing import TYPE_CHECKING, Literal, get_args
 
 from turnkit.core.errors import UsageError
 from turnkit.process.managed.ready import Check
+
+if TYPE_CHECKING:
+    from turnkit.process.sandboxes import Needs, Sandbox
 
 READY_TIMEOUT = 60.0
 """Seconds that a run has to pass its readiness check."""
@@ -31,8 +34,6 @@ _SECRET_NAME = re.compile("KEY|TOKEN|SECRET|PASS|CREDENTIAL|AUTH", re.IGNORECASE
 _URL_PASSWORD = re.compile(r"://[^/:@]*:([^/@]+)@")
 
 Restart = Literal["never", "on-failure", "always"]
-Wrap = Callable[[Sequence[str], Mapping[str, str]], tuple[Sequence[str], Mapping[str, str]]]
-"""Given a command's words and its environment, returns those to run instead."""
 
 
 @dataclass(frozen=True, repr=False)
@@ -52,6 +53,7 @@ class Plan:
     max_log: int
     owner: int | None
     """The pid of the process that it ends with."""
+    confined: "tuple[Sandbox, Needs] | None" = None
 
     def __post_init__(self) -> None:
         if self.restart not in get_args(Restart):

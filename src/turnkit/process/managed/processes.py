@@ -15,7 +15,7 @@ import time
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import closing, suppress
 from pathlib import Path
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 import msgspec
 
@@ -24,7 +24,7 @@ from turnkit.process.child import SUPERVISOR_TIMEOUT, despite_cancellation, enco
 from turnkit.process.kept import kill_unsupervised, stop_kept
 from turnkit.process.managed import plan as defaults
 from turnkit.process.managed.log import LogReader, Secrets, plain
-from turnkit.process.managed.plan import Plan, Restart, Wrap, secrets_in
+from turnkit.process.managed.plan import Plan, Restart, secrets_in
 from turnkit.process.managed.ready import Ready, check_for, local_port
 from turnkit.process.managed.registry import (
     POLL_INTERVAL,
@@ -36,6 +36,9 @@ from turnkit.process.managed.registry import (
 )
 from turnkit.process.table import system_table
 from turnkit.process.variables import environment, shell_argv
+
+if TYPE_CHECKING:
+    from turnkit.process.sandboxes import Needs, Sandbox
 
 MAX_PER_FOLDER = 64
 """Managed processes that one folder can have listed."""
@@ -87,7 +90,8 @@ class Processes:
         max_log: int = defaults.MAX_LOG,
         detach: bool = False,
         tape: str | None = None,
-        wrap: Wrap | None = None,
+        sandbox: "Sandbox | str | None" = None,
+        needs: "Needs | None" = None,
     ) -> ManagedProcess:
         """Run a shell line or a list of words, and return once it is ready.
 
@@ -106,13 +110,23 @@ class Processes:
         # Python holds back what it prints to a pipe, and with it the ready text.
         variables = environment(folder, extra={"PYTHONUNBUFFERED": "1", **(env or {})})
         encoded(words, folder, variables)
-        argv, given = wrap(words, variables) if wrap else (words, variables)
+        check = check_for(ready)
+        port, confined, profile = local_port(check), None, None
+        if sandbox is not None:
+            from turnkit.process.sandboxes import Needs, Sandbox
+
+            sandbox = Sandbox.of(sandbox)
+            if port and port not in sandbox.ports:
+                raise UsageError(
+                    f"port {port} cannot be reached unless it is in the sandbox's ports"
+                )
+            confined, profile = (sandbox, needs or Needs()), sandbox.to_dict()
         plan = Plan(
-            argv=[*argv],
+            argv=[*words],
             cwd=folder,
-            env=dict(given),
-            secrets=[*secrets_in(variables), *secrets_in(given)],
-            check=check_for(ready),
+            env=variables,
+            secrets=[*secrets_in(variables)],
+            check=check,
             ready_timeout=ready_timeout,
             restart=restart,
             max_restarts=max_restarts,
@@ -120,11 +134,20 @@ class Processes:
             grace=grace,
             max_log=max_log,
             owner=None if detach else os.getpid(),
+            confined=confined,
         )
         line = os.fsdecode(Secrets(plan.secrets).hide(os.fsencode(line)))
-        port = local_port(plan.check)
         process = ManagedProcess(
-            "", name, line, folder, "starting", time.time(), port=port, detached=detach, tape=tape
+            "",
+            name,
+            line,
+            folder,
+            "starting",
+            time.time(),
+            port=port,
+            detached=detach,
+            tape=tape,
+            sandbox=profile,
         )
         launch = asyncio.ensure_future(asyncio.to_thread(self._launch, process, plan))
         try:

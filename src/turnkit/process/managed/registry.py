@@ -60,6 +60,7 @@ class ManagedProcess(Value, frozen=True, omit_defaults=False):
     returncode: int | None = None
     reason: str | None = None
     """Why its last run ended."""
+    sandbox: dict[str, object] | None = None
 
     @property
     def ended(self) -> bool:

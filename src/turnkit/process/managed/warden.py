@@ -11,17 +11,19 @@ import re
 import signal
 import sys
 import time
-from contextlib import suppress
+from contextlib import AsyncExitStack, suppress
 from pathlib import Path
 from typing import Any
 
 from msgspec.structs import replace
 
+from turnkit.core.errors import UsageError
 from turnkit.process.child import Child, spawn
 from turnkit.process.managed.log import LogWriter, Secrets, plain
 from turnkit.process.managed.plan import Plan
 from turnkit.process.managed.ready import Port, Url
 from turnkit.process.managed.registry import POLL_INTERVAL, Record, Slot, State
+from turnkit.process.sandboxes.confinement import confine_program
 from turnkit.process.supervisor import WATCH_INTERVAL
 from turnkit.process.table import Process, family, system_table
 
@@ -115,12 +117,21 @@ class Warden:
 
     async def run(self) -> tuple[int | None, str]:
         """Run the program once, until its whole tree has ended. Returns its status and why."""
+        async with AsyncExitStack() as owned:
+            return await self.run_within(owned)
+
+    async def run_within(self, owned: AsyncExitStack) -> tuple[int | None, str]:
         plan, self.ready_at = self.plan, None
         if isinstance(plan.check, Port | Url) and await asyncio.to_thread(plan.check.answers):
             return None, f"something else already answers on {plan.check}"
         try:
-            child = await spawn(plan.argv, cwd=plan.cwd, env=plan.env, merge_stderr=True)
-        except OSError as error:
+            inside = None
+            if plan.confined:
+                inside = await confine_program(*plan.confined, plan.argv[0], plan.cwd, plan.env)
+                owned.push_async_callback(inside.aclose)
+            start = inside.spawn if inside else spawn
+            child = await start(plan.argv, cwd=plan.cwd, env=plan.env, merge_stderr=True)
+        except (OSError, UsageError) as error:
             return None, f"it cannot be run: {error}"
         said = asyncio.Event()
         copying = asyncio.create_task(self.copy(child, said))

@@ -44,21 +44,26 @@ def logged_in(env: Mapping[str, str]) -> bool | None:
     if (
         any(each.get(name) for each in (env, *(f.env for f in files)) for name in _CREDENTIALS)
         or any(f.api_key_helper or f.primary_api_key or f.oauth_account for f in files)
-        or os.path.exists(os.path.join(_folder(env), ".credentials.json"))
+        or os.path.exists(os.path.join(folder(env), ".credentials.json"))
     ):
         return True
     # A keychain, or an administrator's settings, may hold what is not seen here.
     return None if sys.platform == "darwin" or os.path.exists("/etc/claude-code") else False
 
 
-def _folder(env: Mapping[str, str], below_home: str = ".claude") -> str:
+def effective_environment(env: Mapping[str, str]) -> dict[str, str]:
+    """The `env` of the user's settings beats the process's own."""
+    return {**env, **{k: str(v) for each in _settings(env) for k, v in each.env.items()}}
+
+
+def folder(env: Mapping[str, str], below_home: str = ".claude") -> str:
     home = env.get("HOME") or os.path.expanduser("~")
     return env.get("CLAUDE_CONFIG_DIR") or os.path.join(home, below_home)
 
 
 def _settings(env: Mapping[str, str]) -> list[_Settings]:
     found = []
-    for path in (f"{_folder(env)}/settings.json", f"{_folder(env, '')}/.claude.json"):
+    for path in (f"{folder(env)}/settings.json", f"{folder(env, '')}/.claude.json"):
         try:
             found.append(_read(path, os.stat(path).st_mtime_ns))
         except (OSError, ValueError):  # The CLI, too, goes on without a file that it cannot read.

@@ -1,6 +1,7 @@
 """Claude Code's stream-json protocol: the handshake, prompts, and when an answer is over."""
 
 from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING
 from uuid import uuid4
 
 from turnkit.core.calls import Call
@@ -22,6 +23,9 @@ from turnkit.runtime.drivers.claude.answer import Answer
 from turnkit.runtime.drivers.claude.frames import StreamEvent, decode
 from turnkit.runtime.drivers.claude.requests import Requests
 from turnkit.tape.records import Handle
+
+if TYPE_CHECKING:
+    from turnkit.process.sandboxes import Needs
 
 
 class ClaudeDriver(Driver):
@@ -53,6 +57,12 @@ class ClaudeDriver(Driver):
     @classmethod
     def check(cls, launch: Launch) -> None:
         startup.check(launch)
+
+    @classmethod
+    def needs(cls, env: Mapping[str, str]) -> "Needs":
+        from turnkit.runtime.drivers.claude.needs import needs
+
+        return needs(env)
 
     @classmethod
     def replays(cls, call: Call, handle: Handle) -> bool:

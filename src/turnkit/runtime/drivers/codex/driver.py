@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping
+from typing import TYPE_CHECKING
 
 import msgspec
 
@@ -41,6 +42,9 @@ from turnkit.runtime.drivers.codex.thread import Thread
 from turnkit.tape.records import Finished, Handle
 from turnkit.turn.gate import Verdict
 
+if TYPE_CHECKING:
+    from turnkit.process.sandboxes import Needs
+
 _UNREADABLE = (msgspec.MsgspecError, UnicodeError, RecursionError)
 _NO_TEXT = (KeyError, *_UNREADABLE)
 _REPLAYED = "Your call of {} was not aborted. It waited for approval, which was given. {}"
@@ -74,6 +78,12 @@ class CodexDriver(Driver):
     @classmethod
     def logged_in(cls, env: Mapping[str, str]) -> bool | None:
         return home.logged_in(env)
+
+    @classmethod
+    def needs(cls, env: Mapping[str, str]) -> "Needs":
+        from turnkit.runtime.drivers.codex.needs import needs
+
+        return needs(env)
 
     @classmethod
     def replays(cls, call: Call, handle: Handle) -> bool:

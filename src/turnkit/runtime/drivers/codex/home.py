@@ -11,7 +11,7 @@ def codex_home(env: Mapping[str, str]) -> Path:
     return Path(env.get("CODEX_HOME") or Path(env.get("HOME") or Path.home(), ".codex"))
 
 
-def _config(env: Mapping[str, str]) -> dict[str, Any]:
+def config(env: Mapping[str, str]) -> dict[str, Any]:
     try:
         text = (codex_home(env) / "config.toml").read_text("utf-8-sig")
         import tomllib
@@ -22,7 +22,7 @@ def _config(env: Mapping[str, str]) -> dict[str, Any]:
 
 
 def named_variables(env: Mapping[str, str]) -> Iterator[str]:
-    return _named(_config(env))
+    return _named(config(env))
 
 
 def _named(table: dict[str, Any]) -> Iterator[str]:
@@ -39,10 +39,10 @@ def _named(table: dict[str, Any]) -> Iterator[str]:
 
 
 def logged_in(env: Mapping[str, str]) -> bool | None:
-    config = _config(env)
-    if config.get("model_provider", "openai") != "openai":
+    settings = config(env)
+    if settings.get("model_provider", "openai") != "openai":
         return None
     if (codex_home(env) / "auth.json").exists():
         return True
-    in_keyring = config.get("cli_auth_credentials_store", "file") != "file"
+    in_keyring = settings.get("cli_auth_credentials_store", "file") != "file"
     return None if in_keyring or any(map(env.get, _KEYS)) else False

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterable, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 
@@ -30,6 +30,9 @@ from turnkit.runtime.drivers.opencode.orders import Request, Requests, Script, a
 from turnkit.runtime.drivers.opencode.server import Server
 from turnkit.runtime.drivers.opencode.stream import Growing, Stream
 from turnkit.tape.records import Handle
+
+if TYPE_CHECKING:
+    from turnkit.process.sandboxes import Needs
 
 RECENT_MESSAGES = 20
 """The latest messages of a conversation, among which a parked call is looked for."""
@@ -79,6 +82,12 @@ class OpenCodeDriver(Driver):
         settings.inline_config(launch.env)
         if not launch.trust_project:
             project.refuse_code(launch.cwd, launch.env)
+
+    @classmethod
+    def needs(cls, env: Mapping[str, str]) -> "Needs":
+        from turnkit.runtime.drivers.opencode.needs import needs
+
+        return needs(env)
 
     @classmethod
     def replays(cls, call: Call, handle: Handle) -> bool:

@@ -64,7 +64,7 @@ class Server:
         if not launch.trust_project:
             env["OPENCODE_DISABLE_PROJECT_CONFIG"] = "1"
         argv = [launch.executable, "serve", "--hostname", _HOST, "--port", str(self._port)]
-        self.command = Command(argv, env, launch.cwd)
+        self.command = Command(argv, env, launch.cwd, (self._port,))
 
     async def attach(self, child: Child) -> None:
         """Return once the plugin listens, or the process has gone: the runtime then says why."""
