@@ -85,7 +85,7 @@ class Api:
         if live:  # Else a message could be neither in the draft nor yet in the store.
             await live.writer.flush()
         summary = await self._catalog.summary(await self._tapes.info(name))
-        page = await self._feed.page(name, after, before, summary["head"])
+        page = await self._feed.page(summary, after, before)
         draft = await self._feed.draft(self._feed.live(summary["turn"]))
         requests = await self._inbox.cards(await self._tapes.pending(name, limit=PAGE))
         return page | {"tape": summary, "draft": draft, "requests": requests, "now": now() // 1000}

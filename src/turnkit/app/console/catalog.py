@@ -68,6 +68,7 @@ class Catalog:
             "status": status,
             "turn": turn,
             "agent": started and started.agent,
+            "cwd": settings.get("cwd", ""),
             "parent": settings.get("parent"),
         }
 

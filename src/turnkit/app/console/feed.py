@@ -5,6 +5,7 @@ from collections.abc import Collection
 
 from turnkit.app.console import markdown
 from turnkit.app.console.rows import MAX_SHOWN, Row, entry_row
+from turnkit.app.store import last_settings
 from turnkit.core.errors import NotFound
 from turnkit.tape import Entry, Tapes
 from turnkit.turn.board import board_of
@@ -16,8 +17,8 @@ MAX_WAIT = 1.0
 """Seconds that a poll waits for news. Short, as a browser has six connections for all its tabs."""
 
 
-def _rows(entries: list[Entry]) -> list[Row]:
-    return [row for entry in entries if (row := entry_row(entry))]
+def _rows(entries: list[Entry], cwd: str) -> list[Row]:
+    return [row for entry in entries if (row := entry_row(entry, cwd))]
 
 
 class Feed:
@@ -42,15 +43,16 @@ class Feed:
                 each.cancel()
             await asyncio.gather(*news, return_exceptions=True)
 
-    async def page(self, name: str, after: int | None, before: int | None, head: int) -> Row:
+    async def page(self, tape: Row, after: int | None, before: int | None) -> Row:
         """The page that follows `after`, or else the one before `before` or the end."""
+        name, head = tape["name"], tape["head"]
         if after is None:
             last = head if before is None else min(before - 1, head)
             after = max(last - PAGE, 0)
         else:
             last = min(after + PAGE, head)
         entries = await self._tapes.read(name, after=after, before=last + 1)
-        rows = await asyncio.to_thread(_rows, entries) if entries else []
+        rows = await asyncio.to_thread(_rows, entries, tape["cwd"]) if entries else []
         return {"rows": rows, "after": after, "last": last}
 
     async def draft(self, turn: Turn | None) -> Row | None:
@@ -63,7 +65,8 @@ class Feed:
         return {"pieces": pieces, "body": await asyncio.to_thread(markdown.tree, text)}
 
     async def whole(self, name: str, id: int) -> Row:
+        cwd = (await last_settings(self._tapes, name)).get("cwd", "")
         for entry in await self._tapes.read(name, after=id - 1, before=id + 1):
-            if row := await asyncio.to_thread(entry_row, entry, True):
+            if row := await asyncio.to_thread(entry_row, entry, cwd, True):
                 return row
         raise NotFound(f"tape {name!r} has no entry {id} to show")

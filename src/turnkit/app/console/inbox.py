@@ -56,9 +56,9 @@ class Inbox:
         if not (marked := await self._tapes.marked(r.PENDING + request.id)):
             return None
         started = await last_turn(self._tapes, request.tape)
-        cwd = started.settings.get("cwd") if started else None
+        cwd = started.settings.get("cwd", "") if started else ""
         approval = request if isinstance(request, ApprovalRequest) else None
-        return request_row(request, whole) | {
+        return request_row(request, cwd, whole) | {
             "time": marked.entry.micros // 1000,
             "agent": started and started.agent,
             "cwd": folder(cwd),

@@ -53,9 +53,8 @@ export function fold(rows, { running, now }) {
     } else if (row.kind === "turn_ended") {
       turn.ending = row;
     } else if (row.event?.type === "plan_updated") {
-      const earlier = turn.items.find((item) => item.event?.type === "plan_updated");
-      if (earlier && !row.event.parent) earlier.event = row.event;
-      else add(shown, row.event.parent);
+      if (!row.event.parent) turn.items = turn.items.filter((item) => !item.event?.steps);
+      add(shown, row.event.parent);
     } else if (row.role === "user" && !row.parent) {
       // Steering is on the tape twice: when it was sent, and when the model was given it.
       const sent = turn.items.findIndex((item) => item.action === "steer" && item.text === row.text);

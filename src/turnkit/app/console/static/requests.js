@@ -6,7 +6,7 @@ import { act, ask } from "./server.js";
 import { diff, exact, hasUnseen, prose } from "./text.js";
 import { attempt, button, folded, tapeLink, toast } from "./widgets.js";
 
-/** Milliseconds for which Allow is off after cards have moved, so no click lands on the wrong one. */
+/** Milliseconds for which Allow is off after cards have moved, lest the wrong one gets it. */
 const SETTLE = 400;
 
 const WISHES = {
@@ -33,14 +33,18 @@ export function callDetails(call) {
 export function showRequests(list, requests, options) {
   const focused = [...list.children].findIndex((card) => card.contains(document.activeElement));
   const items = requests.map((request) => ({ key: request.id, ...request }));
-  if (sync(list, items, (request) => card(request, options))) {
+  const moved = sync(list, items, (request) => card(request, options));
+  const refocus = focused >= 0 && !list.contains(document.activeElement);
+  if (moved || refocus) {
     const mark = (list.settling = {});
     const hold = (held) => list.querySelectorAll(".allow").forEach((set) => (set.disabled = held));
     hold(true);
     setTimeout(() => list.settling === mark && hold(false), SETTLE);
   }
-  if (focused >= 0 && !list.contains(document.activeElement)) {
-    (list.children[focused] ?? list.lastElementChild)?.focus({ preventScroll: true });
+  if (refocus) {
+    const next = list.children[focused] ?? list.lastElementChild;
+    next?.focus({ preventScroll: true });
+    if (next?.getBoundingClientRect().top < 0) next.scrollIntoView();
   }
 }
 

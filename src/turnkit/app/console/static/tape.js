@@ -48,7 +48,7 @@ export function tape({ name = "", at }, signal, agents) {
   rows.addEventListener("click", ({ target }) => target.closest("summary, .small") && (pinned = false));
   rows.addEventListener("jump", () => (pinned = true));
   const growth = new ResizeObserver(() => pinned && summary?.following && scrollTo(0, document.documentElement.scrollHeight));
-  growth.observe(rows);
+  growth.observe(document.body);
   signal.addEventListener("abort", () => growth.disconnect());
 
   function describe() {
@@ -77,9 +77,11 @@ export function tape({ name = "", at }, signal, agents) {
     rows.toEnd();
   }
 
+  let priced;
   const price = poll(signal, async (ask) => {
-    if (!summary?.turn) return;
+    if (!summary?.turn || summary.head === priced) return;
     const totals = await ask("cost", { tape: name, turn: summary.turn });
+    priced = totals.head;
     const figure = (label, total) => total && h("span", label, `${count(tokensOf(total.usage))} tokens, `, h("b", cost(total)));
     const same = JSON.stringify(totals.turn) === JSON.stringify(totals.tape);
     refill(spent, totals, () => (same ? figure("", totals.tape) : [figure("Turn: ", totals.turn), figure("Tape: ", totals.tape)]));

@@ -6,10 +6,7 @@ import { callDetails } from "./requests.js";
 import { exact, markdown, prose } from "./text.js";
 import { badge, button, folded, tapeLink, toneOf } from "./widgets.js";
 
-/** Characters of a command in its call's one line. */
-const SUBJECT = 200;
-
-/** `tape` has `name`, `target` (an entry to point out), `whole(id)` and `nest(name, signal)`. */
+/** `tape` has `name`, `target` (an entry to point out), `whole(id)` and `nest(name, signal, over)`. */
 export function showTurns(parent, turns, tape) {
   sync(parent, turns, () => {
     const [head, items, foot] = [h("header.meta"), h(".items"), h("footer")];
@@ -109,8 +106,7 @@ function call(first, tape) {
     item = latest;
     const { call, turn, start, end = turn.length } = item;
     const status = statusOf(item);
-    const subject = call.command || call.url || call.paths || (call.input ?? "").replace(/^\{|\}$|\n */g, " ");
-    refill(label, [call.name, subject.slice(0, SUBJECT)], ([name, subject]) => [
+    refill(label, [call.name, call.subject ?? ""], ([name, subject]) => [
       h("b", exact(name)),
       h("code", exact(subject.trim().replaceAll("\n", " ↵ "))),
     ]);
