@@ -56,6 +56,7 @@ def call(*words, status=0, **env):
             "agents.a: a remote agent takes no san",
         ),
         ("agents.a.fallback = ['b']\nagents.b.delegates = ['a']", "agents: these name each other"),
+        ("agents.a.fallback = ['a']", "agents.a.fallback: 'a' is a chain too"),
         ("agents.'a b' = {}", "agents.a b: a name has"),
         ("models = [{name = 'a'}]", "models[1]: the key 'model' is missing"),
         ("models = [{name = 'a', model = 'b', api_key = 'hunter2'}]", "models[1].api_key: name a"),

@@ -47,6 +47,24 @@ def test_a_real_cli_defers_and_is_resumed_from_its_tape(turnkit, model, repo):
     assert turnkit.processes() == []
 
 
+@pytest.mark.parametrize("agent", [None, "claude"])
+def test_a_sandbox_holds_after_resume_and_on_the_next_turn(turnkit, model, repo, agent):
+    def reply(request):
+        return "Tried." if request.results and "tried-1" in request.results[-1] else attempt
+
+    attempt = Shell("touch made; echo tried-$?")
+    model.play(otherwise=reply)
+    chosen = ["-a", agent] if agent else turnkit.embedded
+    words = [*chosen, "--sandbox", "read-only", "--tape", "job", "--defer", "Go"]
+    result = turnkit.json("run", *words, status=3)[-1]["result"]
+    turnkit("approve", result["pending"][0]["id"])
+    assert turnkit("resume", "job").stdout == "Tried.\n"
+    model.play(attempt, "Again.")
+    turnkit("run", "--tape", "job", "--mode", "full", "Again")
+    assert "tried-1" in model.requests[-1].results[-1]
+    assert not (repo / "made").exists()
+
+
 def test_the_first_ready_agent_is_named_and_takes_a_model(turnkit, model):
     model.play("One.", "Two.")
     assert "Using claude" in turnkit("run", "Hi").stderr

@@ -196,7 +196,10 @@ def recorded(config: Config, started: Started) -> Choice:
         )
     spec = spec or AgentConfig(settings["provider"])
     if spec.kind != "remote":
-        spec |= AgentConfig(workspace=Path(settings["cwd"]), sandbox=settings.get("sandbox"))
+        spec |= AgentConfig(workspace=Path(settings["cwd"]))
+    confined, own = settings.get("sandbox"), config.first_of(spec).sandbox
+    if confined and not (own and tk.Sandbox.of(own) == tk.Sandbox.of(confined)):
+        spec |= AgentConfig(sandbox=confined)  # Else a chain's agents each keep their own.
     if spec.kind in ("embedded", "cli"):  # A chain's record is of its first agent alone.
         rules = {key: tuple(settings["policy"][key]) for key in ("allow", "ask", "deny")}
         policy = PolicyConfig(settings["policy"]["mode"], **rules)
