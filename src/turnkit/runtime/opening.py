@@ -50,7 +50,7 @@ class Opening:
         if self.under_way and (briefed or self.crashed):
             turn.gate.refuse_repeats()
         if not self.under_way:
-            cut = () if briefed else ledger.cut
+            cut = [] if briefed else [each for each in ledger.cut if not each.failed]
             parts += [f"{_named(each.call)}: {UNKNOWN_OUTCOME}" for each in cut]
             return Message("user", "\n\n".join([*parts, prompt.text]), prompt.attachments)
         if self.crashed and not briefed:

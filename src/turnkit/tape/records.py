@@ -21,6 +21,8 @@ class Cut(Value, frozen=True):
     key: str
     lost: bool = False
     """Whether its host died, and it is not idempotent: a repeat then needs approval."""
+    failed: bool = False
+    """Whether it is a function that raised or timed out, which may have been after its effect."""
 
 
 class Started(Value, frozen=True):

@@ -15,6 +15,8 @@ from turnkit.turn.board import board_of
 from turnkit.turn.turn import Turn
 
 _PAGE = 256
+_SHOWN = 1 << 32
+"""A cursor is an entry's id, plus this for each character shown of the message after it."""
 
 
 class Retelling:
@@ -79,6 +81,7 @@ async def follow_turn(
     first = await tapes.marked(r.TURN + id)
     if first is None:
         return
+    shown, after = divmod(after, _SHOWN)
     retelling, cursor, over = Retelling(tape), first.entry.id - 1, False
     while True:
         live = board_of(tapes).live.get(id)
@@ -88,12 +91,12 @@ async def follow_turn(
         entries = await tapes.read(tape, after=cursor, limit=_PAGE)
         for entry in entries:
             cursor = entry.id
-            if entry.turn_id != id:
-                continue
-            record = entry.record()
+            record = entry.record() if entry.turn_id == id else None
             for event in retelling.events(record):
                 if cursor > after:
-                    yield cursor, event
+                    yield cursor + retelling.shown * _SHOWN, event
+            if cursor == after:
+                retelling.shown = shown
             if isinstance(record, r.Ended) and record.result.status != "waiting":
                 return
             if isinstance(record, r.Started | r.Ended):
@@ -106,7 +109,7 @@ async def follow_turn(
             await tapes.changed(tape, cursor)
             continue
         async for delta in _live_text(live, records, retelling):
-            yield cursor, delta
+            yield cursor + retelling.shown * _SHOWN, delta
 
 
 async def _live_text(turn: Turn, records: int, retelling: Retelling) -> AsyncIterator[e.TextDelta]:

@@ -188,6 +188,8 @@ class Ledger:
         called = self.running.pop(result.call_id, None)
         if called and result.status == "interrupted":
             self.cut.append(r.Cut(called.call, called.key, result.lost and not called.idempotent))
+        elif called and result.status == "failed" and _is_function(called.call):
+            self.cut.append(r.Cut(called.call, called.key, failed=True))
         output = shorten(result.output, MAX_BRIEFED_RESULT)
         call = called.call if called else result.call
         self.done[result.call_id] = r.Finished(result.call_id, result.status, output, (), call)
@@ -197,6 +199,10 @@ class Ledger:
 
     def apply_entry(self, entry: Entry) -> None:
         self.apply(entry.record(), entry.turn_id)
+
+
+def _is_function(call: Call) -> bool:
+    return call.standing in ("trusted", "approval") and call.kind != "delegate"
 
 
 def call_id_of(request: Request) -> str:
