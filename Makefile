@@ -2,10 +2,10 @@ PYTHON ?= python3
 BIN := .venv/bin
 CLIS := .tools/node_modules/.bin
 
-.PHONY: test lint demo bench crashes clean
+.PHONY: test lint demo bench crashes chaos soak clean
 
 test: lint .tools/clis
-	scripts/install-postgres
+	for part in postgres temporal bubblewrap chromium; do scripts/install-$$part || exit; done
 	$(BIN)/pytest -n 3 --dist worksteal -q
 
 lint: .venv/dev
@@ -23,6 +23,12 @@ bench: .venv-bench/peers .tools/clis
 crashes: .venv/dev .tools/clis
 	$(BIN)/python -m tests.crashes --store sqlite
 	$(BIN)/python -m tests.crashes --store postgresql
+
+chaos: .venv/dev .tools/clis
+	$(BIN)/python -m tests.chaos
+
+soak: .venv/dev .tools/clis
+	$(BIN)/python -m tests.soak
 
 clean:
 	rm -rf .venv .venv-bench .tools

@@ -7,7 +7,7 @@ import pytest
 from tests.environment import bare_environment
 from turnkit.testing import ScriptedModel
 
-pytest_plugins = ["tests.agents", "tests.postgres"]
+pytest_plugins = ["tests.agents", "tests.postgres", "tests.temporal"]
 
 
 @pytest.fixture(scope="session", autouse=True)
