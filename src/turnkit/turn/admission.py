@@ -43,6 +43,7 @@ class Elsewhere:
 Admitted = Turn | TurnResult[Any] | Elsewhere
 
 _TIMEOUTS = ("timeout", "interaction_timeout")
+_ANY_UID = object()
 
 
 class Admission:
@@ -92,7 +93,9 @@ class Admission:
         if id is not None:
             # A delegate's prompt comes back from its caller's tape, where it may be redacted.
             digest = "" if self._parent else _digest(message)
-            if earlier := await self._earlier(id, digest, wait):
+            known = board_of(tapes).ledgers.get(options.get("tape") or "")
+            announced = known is not None and known.place[0] is _ANY_UID
+            if not announced and (earlier := await self._earlier(id, digest, wait)):
                 return earlier
         turn_id, name = id or self._ticket or new_id(), options.get("tape") or tapes.new_name()
         context = Context(options.get("deps"), options.get("caller"), name, turn_id, cwd)
@@ -101,7 +104,8 @@ class Admission:
             self._ticket = None
         writer, ledger = await self._hold_in_line(name)
         try:
-            if id is None or not await tapes.marked(r.TURN + id):
+            # A used id fails the commit, but by then an unfinished turn would be written off.
+            if id is None or not (ledger.unfinished and await tapes.marked(r.TURN + id)):
                 turn = await self._open(writer, ledger, turn_id, cwd, message, digest)
                 turn.canned = canned
                 return self._enrol(turn)
@@ -258,6 +262,8 @@ class Admission:
     async def _ledger(self, writer: Writer) -> Ledger:
         self._agent.check_open()  # It may have been closed during the wait for the tape.
         known = board_of(self.tapes).ledgers.pop(writer.name, None)
+        if known and known.place[0] is _ANY_UID:
+            known.place = (writer.uid, known.place[1])
         return await load_ledger(self.tapes, writer, known)
 
     async def _intercept(
@@ -270,6 +276,16 @@ class Admission:
         if isinstance(opinion, Answer):
             return prompt, "\n".join(opinion.each)
         return prompt if opinion is None else user_message([opinion, *prompt.attachments]), None
+
+
+def announce_first_turn(tapes: Tapes, tape: str, head: int) -> None:
+    """Spare the next turn on a tape two reads: none came before `head`, and its id is new.
+
+    If another process gets there first, that is still noticed, once the tape is held.
+    """
+    ledger = Ledger()
+    ledger.place = (_ANY_UID, head)
+    board_of(tapes).remember(tape, ledger)
 
 
 def _digest(prompt: Message) -> str:
