@@ -54,6 +54,7 @@ async def main():
         await timed("Allow one", "Allow", "main", "of 9,999")
         await timed("The last page", "Newest", "main", "job9999.")
         await timed("Filter them", "#/inbox?query=job4242.", "main", "deploy job4242.")
+        await timed("Open a tape beside them", "#/tape?name=job77", ".request", "job77.")
         await timed("List 10,000 tapes", "#/tapes", "main", "job9999")
         await page.goto(f"{rig.url}/#/inbox")
         await idle("The server, with the inbox open")

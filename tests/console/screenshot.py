@@ -1,6 +1,7 @@
 """Makes docs/console.png from scripted turns: `python -m tests.console.screenshot`."""
 
 import asyncio
+import logging
 from pathlib import Path
 
 import turnkit as tk
@@ -45,7 +46,7 @@ async def main():
     (folder := Path.home() / "shop").mkdir()
     async with ScriptedModel() as model, chromium() as browser, Rig(model, folder, browser) as rig:
         await stage(rig)
-        view = {"viewport": {"width": 1180, "height": 940}, "device_scale_factor": 1.5}
+        view = {"viewport": {"width": 1180, "height": 990}, "device_scale_factor": 1.5}
         page = await rig.visit("tape?name=discount-bug", reduced_motion="reduce", **view)
         await page.get_by_text("ask_reviewer").click()
         await page.get_by_text("after discounts").wait_for()
@@ -55,5 +56,6 @@ async def main():
 
 
 if __name__ == "__main__":
+    logging.getLogger("uvicorn").addHandler(logging.NullHandler())  # The rig cuts polls short.
     with bare_environment():
         asyncio.run(main())

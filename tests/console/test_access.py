@@ -70,6 +70,7 @@ async def test_other_origins_and_host_names_are_refused(client):
         ({"Host": "127.0.0.1.rebound.example"}, 421),
         ({"Host": "rebound.example@127.0.0.1"}, 421),
         ({"Host": "["}, 421),
+        ({"Host": "127.0.0.1:port"}, 421),
     ]:
         assert (await client.call("start", client.session | extra, json=start)).status == status
         assert (await client.call("sign_in", extra, data=TOKEN)).status == status

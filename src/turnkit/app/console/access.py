@@ -31,6 +31,7 @@ def _host_name(authority: str) -> str | None:
     bare_ipv6 = authority.count(":") > 1 and "[" not in authority
     try:
         parts = urlsplit(f"//[{authority}]" if bare_ipv6 else f"//{authority}")
+        _ = parts.port  # Raises unless it is a number.
     except ValueError:
         return None
     return None if "@" in authority or parts.path else parts.hostname

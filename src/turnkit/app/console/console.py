@@ -1,5 +1,6 @@
 """The console over HTTP: the page's files, signing in, and the calls of `Api`."""
 
+import asyncio
 import inspect
 import mimetypes
 from collections.abc import Awaitable, Callable, Collection, Mapping
@@ -23,6 +24,8 @@ from turnkit.tape import Tapes
 
 MAX_BODY = 1024 * 1024
 """Bytes in one request, and so in a prompt."""
+BODY_TIMEOUT = 30.0
+"""Seconds for a request's body to arrive."""
 
 _STATUSES = {NotFound: 404, AlreadyDecided: 409, UsageError: 400, TurnkitError: 503}
 
@@ -56,9 +59,14 @@ def _method(function: Callable[..., Awaitable[object]]) -> Method:
 
 async def _body(request: Request) -> bytes:
     body = bytearray()
-    async for chunk in request.stream():
-        if len(body := body + chunk) > MAX_BODY:
-            raise UsageError(f"the console takes at most {MAX_BODY:,} bytes at a time")
+    try:
+        async with asyncio.timeout(BODY_TIMEOUT):
+            async for chunk in request.stream():
+                body += chunk
+                if len(body) > MAX_BODY:
+                    raise UsageError(f"the console takes at most {MAX_BODY:,} bytes at a time")
+    except (ClientDisconnect, TimeoutError):
+        raise UsageError("the request did not arrive whole") from None
     return bytes(body)
 
 
@@ -105,8 +113,6 @@ class Console:
         except TurnkitError as error:
             status = next(status for kind, status in _STATUSES.items() if isinstance(error, kind))
             response = _refusal(status, str(error))
-        except ClientDisconnect:
-            response = _refusal(400, "the request was cut off")
         response.headers.update(HEADERS)
         return response
 

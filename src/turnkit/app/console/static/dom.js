@@ -54,7 +54,9 @@ export function sync(parent, items, render) {
     else parent.insertBefore(node, next);
   }
   lists.set(parent, after);
-  return [...after.keys()].some((key, index) => index < before.size && before.get(key)?.index !== index);
+  return [...after.keys()].some(
+    (key, index) => index < before.size && before.get(key)?.index !== index,
+  );
 }
 
 const ICONS = {

@@ -31,7 +31,9 @@ export function feed(name, signal, { target, around = (draw) => draw(), reading,
   const again = poll(signal, step, { failed });
   async function step(ask) {
     const from = held;
-    const place = from ? { after: following ? from.last : latest.tape.head } : { before: following ? undefined : target + CONTEXT };
+    const place = from
+      ? { after: following ? from.last : latest.tape.head }
+      : { before: following ? undefined : target + CONTEXT };
     const known = { turn: latest.tape?.turn, drafted: latest.draft?.pieces };
     const page = await ask("tape", { name, ...place, ...known, wait: !over });
     // It was deleted and made again, or so much is new that only the end matters.
@@ -45,9 +47,10 @@ export function feed(name, signal, { target, around = (draw) => draw(), reading,
     return over() && page.tape.status !== "running" ? Infinity : NESTED_PAUSE;
   }
 
-  function take({ rows, after, last, tape }) {
+  function take({ rows, after, last, tape: { head } }) {
     held = { rows, after, last };
-    following ||= last >= tape.head;
+    following ||= last >= head;
+    tape.target = rows.findLast(({ id }) => id <= tape.target)?.id; // Not every entry has a row.
   }
 
   function keep(after, last, rows) {
@@ -99,16 +102,33 @@ export function feed(name, signal, { target, around = (draw) => draw(), reading,
 
   function draw() {
     const { status } = latest.tape;
-    around(() => {
-      refill(earlier, held.after > 0, (any) => any && button(".small", "Earlier", loadEarlier));
-      showTurns(turns, fold(held.rows, { running: following && status === "running", now: latest.now }), tape);
-      refill(draft, following && latest.draft?.body, (body) => body && markdown(body));
-      refill(later, following, () => !following && [button(".small", "Later", loadLater), button(".small", "Jump to the end", toEnd)]);
-      showRequests(requests, latest.requests);
-    }, { ...latest.tape, following });
+    around(
+      () => {
+        refill(earlier, held.after > 0, (any) => any && button(".small", "Earlier", loadEarlier));
+        showTurns(
+          turns,
+          fold(held.rows, { running: following && status === "running", now: latest.now }),
+          tape,
+        );
+        refill(draft, following && latest.draft?.body, (body) => body && markdown(body));
+        refill(
+          later,
+          following,
+          () =>
+            !following && [
+              button(".small", "Later", loadLater),
+              button(".small", "Jump to the end", toEnd),
+            ],
+        );
+        showRequests(requests, latest.requests);
+      },
+      { ...latest.tape, following },
+    );
   }
 
-  return Object.assign(node, { toEnd: () => (following ? node.dispatchEvent(new Event("jump")) : toEnd()) });
+  return Object.assign(node, {
+    toEnd: () => (following ? node.dispatchEvent(new Event("jump")) : toEnd()),
+  });
 }
 
 /** A delegate has a tape of its own. A CLI's subagent has none, which shows once its call is over. */

@@ -10,7 +10,14 @@ export function fold(rows, { running, now }) {
   let turn;
 
   function open(row) {
-    turn = { key: row.turn ?? row.id, id: row.turn, began: row.time, idle: 0, length: 0, items: [] };
+    turn = {
+      key: row.turn ?? row.id,
+      id: row.turn,
+      began: row.time,
+      idle: 0,
+      length: 0,
+      items: [],
+    };
     if (turns.some((earlier) => earlier.key === turn.key)) turn.key = row.id;
     turns.push(turn);
     calls.clear();
@@ -41,7 +48,9 @@ export function fold(rows, { running, now }) {
     if (row.kind === "call") {
       Object.assign(callOf(row), { start: turn.length, child: row.key });
     } else if (row.kind === "result") {
-      const known = calls.get(row.call_id) ?? { call: { id: row.call_id, name: "An earlier call", kind: "other" } };
+      const known = calls.get(row.call_id) ?? {
+        call: { id: row.call_id, name: "An earlier call", kind: "other" },
+      };
       const item = row.call || !known.ids ? callOf(row, row.call ?? known.call) : known;
       item.ids.push(row.id);
       Object.assign(item, { result: row, end: turn.length });
@@ -57,7 +66,9 @@ export function fold(rows, { running, now }) {
       add(shown, row.event.parent);
     } else if (row.role === "user" && !row.parent) {
       // Steering is on the tape twice: when it was sent, and when the model was given it.
-      const sent = turn.items.findIndex((item) => item.action === "steer" && item.text === row.text);
+      const sent = turn.items.findIndex(
+        (item) => item.action === "steer" && item.text === row.text,
+      );
       if (sent >= 0) turn.items.splice(sent, 1);
       add(shown);
     } else if (row.kind !== "turn_started") {

@@ -43,7 +43,8 @@ export function refreshTimes() {
   for (const node of document.querySelectorAll("time")) node.textContent = fromNow(node.dateTime);
 }
 
-export const route = (view, fields = {}) => `#/${view}?${new URLSearchParams(fields)}`.replace(/\?$/, "");
+export const route = (view, fields = {}) =>
+  `#/${view}?${new URLSearchParams(fields)}`.replace(/\?$/, "");
 export const tapeRoute = (name, at) => route("tape", at ? { name, at } : { name });
 
 /** Generated names begin with the time, so it is their ends that tell them apart. */

@@ -32,7 +32,10 @@ export function inbox(fields, signal) {
     return h(
       ".pager",
       to("Older", Math.max(skip - size, 0), !skip),
-      h("span", `${(skip + 1).toLocaleString()}–${end.toLocaleString()} of ${total.toLocaleString()}`),
+      h(
+        "span",
+        `${(skip + 1).toLocaleString()}–${end.toLocaleString()} of ${total.toLocaleString()}`,
+      ),
       to("Newer", end, end === total),
       to("Newest", total, end === total),
     );
@@ -40,8 +43,16 @@ export function inbox(fields, signal) {
 
   const nothing = () =>
     query.trim()
-      ? empty("search", "No request matches", "The filter looks at tapes, tools, commands, paths and questions.")
-      : empty("inbox", "Nothing waits for you", "Approvals and questions from every tape arrive here.");
+      ? empty(
+          "search",
+          "No request matches",
+          "The filter looks at tapes, tools, commands, paths and questions.",
+        )
+      : empty(
+          "inbox",
+          "Nothing waits for you",
+          "Approvals and questions from every tape arrive here.",
+        );
 
   const filter = searchBox("Filter requests", query, (text) => {
     history.replaceState(null, "", route("inbox", { query: (query = text) }));

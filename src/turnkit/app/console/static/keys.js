@@ -19,11 +19,25 @@ export const help = h(
   "dialog.card",
   { ariaLabel: "Keys", onclick: () => help.close() },
   h("h2", "Keys"),
-  h("dl.facts", HELP.map(([keys, effect]) => h("", h("dt", keys.split(" ").map((key) => h("kbd", key))), h("dd", effect)))),
+  h(
+    "dl.facts",
+    HELP.map(([keys, effect]) =>
+      h(
+        "",
+        h(
+          "dt",
+          keys.split(" ").map((key) => h("kbd", key)),
+        ),
+        h("dd", effect),
+      ),
+    ),
+  ),
 );
 
 function move(step) {
-  const items = [...document.querySelectorAll("main [data-item]")].filter((item) => item.checkVisibility());
+  const items = [...document.querySelectorAll("main [data-item]")].filter((item) =>
+    item.checkVisibility(),
+  );
   const current = items.indexOf(document.activeElement.closest("[data-item]"));
   const firstInView = () => items.find((item) => item.getBoundingClientRect().top >= 0);
   const next = current < 0 ? firstInView() : items[current + step];
@@ -39,10 +53,16 @@ export function onKey(event) {
   previous = undefined;
   if (event.ctrlKey || event.metaKey || event.altKey || help.open) return;
   if (target.matches("input, textarea, select")) {
-    if (key === "Escape") (target.closest("[data-item]") ?? document.querySelector("main"))?.focus({ preventScroll: true });
+    if (key === "Escape")
+      (target.closest("[data-item]") ?? document.querySelector("main"))?.focus({
+        preventScroll: true,
+      });
     return;
   }
-  const control = /^[a-z]$/.test(key) && !event.repeat && target.closest("[data-item]")?.querySelector(`[data-key=${key}]`);
+  const control =
+    /^[a-z]$/.test(key) &&
+    !event.repeat &&
+    target.closest("[data-item]")?.querySelector(`[data-key=${key}]`);
   if (going && Object.hasOwn(VIEWS, key)) location.hash = route(VIEWS[key]);
   else if (key === "g") previous = key;
   else if (key === "n") location.hash = route("new");

@@ -17,16 +17,42 @@ import { attempt, button, toast, toasts } from "./widgets.js";
 const CLOCK = 20_000;
 
 const VIEWS = { inbox, tapes, tape, schedules, processes, usage, new: newTurn };
-const TABS = { inbox: "Inbox", tapes: "Tapes", schedules: "Schedules", processes: "Processes", usage: "Usage", new: "New turn" };
+const TABS = {
+  inbox: "Inbox",
+  tapes: "Tapes",
+  schedules: "Schedules",
+  processes: "Processes",
+  usage: "Usage",
+  new: "New turn",
+};
 
 const main = h("main", { tabIndex: -1 });
 const waiting = h("span.count");
-const offline = h(".offline", { role: "alert", hidden: true }, "The server cannot be reached. Trying again…");
+const offline = h(
+  ".offline",
+  { role: "alert", hidden: true },
+  "The server cannot be reached. Trying again…",
+);
 const brand = () => h(".brand", icon("logo"), "turnkit");
 const links = Object.entries(TABS).map(([name, label]) =>
-  h(`a.to-${name}`, { href: route(name) }, icon(name), h("span", label), name === "inbox" && waiting),
+  h(
+    `a.to-${name}`,
+    { href: route(name) },
+    icon(name),
+    h("span", label),
+    name === "inbox" && waiting,
+  ),
 );
-const nav = h("nav", brand(), links, h("footer", button(".quiet", "Keys", () => help.showModal()), button(".quiet", "Sign out", signOut)));
+const nav = h(
+  "nav",
+  brand(),
+  links,
+  h(
+    "footer",
+    button(".quiet", "Keys", () => help.showModal()),
+    button(".quiet", "Sign out", signOut),
+  ),
+);
 
 let session, view, agents;
 
@@ -42,7 +68,8 @@ function show() {
   view = new AbortController();
   const [, given, query] = location.hash.match(/^#\/(\w+)\??(.*)/) ?? [];
   const name = Object.hasOwn(VIEWS, given) ? given : "inbox";
-  for (const link of links) link.ariaCurrent = link.matches(`.to-${name === "tape" ? "tapes" : name}`) && "page";
+  for (const link of links)
+    link.ariaCurrent = link.matches(`.to-${name === "tape" ? "tapes" : name}`) && "page";
   fill(main, VIEWS[name](Object.fromEntries(new URLSearchParams(query)), view.signal, agents));
   scrollTo(0, 0);
   (main.querySelector("[autofocus]") ?? main).focus({ preventScroll: true });
@@ -59,18 +86,40 @@ function enter() {
     document.body.prepend(nav, main, help);
     show();
   }
-  poll(session.signal, load, { always: true, failed: (error) => error && error.status !== 401 && toast(error.message, "bad") });
+  poll(session.signal, load, {
+    always: true,
+    failed: (error) => error && error.status !== 401 && toast(error.message, "bad"),
+  });
   addEventListener("keydown", onKey, { signal: session.signal });
 }
 
 function askForToken() {
-  const token = h("input", { type: "password", ariaLabel: "Token", placeholder: "Token", required: true });
+  const token = h("input", {
+    type: "password",
+    ariaLabel: "Token",
+    placeholder: "Token",
+    required: true,
+  });
   async function onsubmit() {
     await signIn(tokenIn(token.value.trim()) ?? token.value.trim());
     enter();
   }
-  const advice = h("p", "Open the link that ", h("code", "turnkit serve"), " printed, or paste it or its token here.");
-  frame(h("form.card.stack.roomy.sign-in", { onsubmit: attempt(onsubmit) }, brand(), advice, token, h("button.primary", "Sign in")));
+  const advice = h(
+    "p",
+    "Open the link that ",
+    h("code", "turnkit serve"),
+    " printed, or paste it or its token here.",
+  );
+  frame(
+    h(
+      "form.card.stack.roomy.sign-in",
+      { onsubmit: attempt(onsubmit) },
+      brand(),
+      advice,
+      token,
+      h("button.primary", "Sign in"),
+    ),
+  );
   document.title = "turnkit";
   token.focus();
 }

@@ -10,8 +10,22 @@ export function processes(fields, signal) {
   const [list, below, trouble] = [h(".card.rows"), h(""), problem()];
   async function load(ask) {
     const found = await ask("processes");
-    sync(list, found.map((each) => ({ key: each.id, ...each })), (each) => row(each, signal));
-    refill(below, found.length, (any) => !any && empty("processes", "No processes", "Servers and watchers that agents leave running are listed here."));
+    sync(
+      list,
+      found.map((each) => ({ key: each.id, ...each })),
+      (each) => row(each, signal),
+    );
+    refill(
+      below,
+      found.length,
+      (any) =>
+        !any &&
+        empty(
+          "processes",
+          "No processes",
+          "Servers and watchers that agents leave running are listed here.",
+        ),
+    );
   }
   poll(signal, load, { failed: trouble.failed });
   return [heading("Processes"), trouble, list, below];
@@ -21,18 +35,36 @@ function row({ id, name, state }, signal) {
   const about = h(".grow");
   const kept = state === "kept";
   const restart = !kept && button("", "Restart", () => act("restart_process", { id }));
-  const stop = confirming("Stop", "Stop this process, and delete its log?", () => act("stop_process", { id }));
+  const stop = confirming("Stop", "Stop this process, and delete its log?", () =>
+    act("stop_process", { id }),
+  );
   const update = (process) => refill(about, process, describe);
-  const line = h(".row.wraps", { tabIndex: -1, "data-item": "", ariaLabel: name }, about, h(".choices", restart, stop));
+  const line = h(
+    ".row.wraps",
+    { tabIndex: -1, "data-item": "", ariaLabel: name },
+    about,
+    h(".choices", restart, stop),
+  );
   return Object.assign(h("", line, !kept && log(id, signal)), { update });
 }
 
 function describe({ name, state, command, cwd, pid, port, since, restarts, reason, tape }) {
-  const facts = [cwd, pid && `pid ${pid}`, port && `port ${port}`, restarts && `restarts: ${restarts}`, reason];
+  const facts = [
+    cwd,
+    pid && `pid ${pid}`,
+    port && `port ${port}`,
+    restarts && `restarts: ${restarts}`,
+    reason,
+  ];
   return [
     h(".title", exact(name), " ", badge(state)),
     h("code.exact", exact(command)),
-    h(".meta", facts.filter(Boolean).map((fact) => h("span", exact(fact))), when(since * 1000), tape && tapeLink(tape)),
+    h(
+      ".meta",
+      facts.filter(Boolean).map((fact) => h("span", exact(fact))),
+      when(since * 1000),
+      tape && tapeLink(tape),
+    ),
   ];
 }
 
@@ -45,6 +77,11 @@ function log(id, signal) {
     refill(output, text, () => prose(text || "No output yet."));
     if (atEnd) output.scrollTop = output.scrollHeight;
   }
-  const node = h("details.folded.log", { ontoggle: poll(signal, load) }, h("summary", "Log"), output);
+  const node = h(
+    "details.folded.log",
+    { ontoggle: poll(signal, load) },
+    h("summary", "Log"),
+    output,
+  );
   return node;
 }

@@ -23,11 +23,14 @@ export function callDetails(call) {
   const effect = [
     call.command && h("pre.exact.command", exact(call.command)),
     block(call.url),
-    !call.command && block(call.paths),
+    !call.command && call.paths && h("pre.exact.paths", exact(call.paths)),
     call.diff && diff(call.diff),
   ];
   const plain = call.command || call.diff;
-  return [effect, call.input && (plain ? folded("All arguments", () => block(call.input)) : block(call.input))];
+  return [
+    effect,
+    call.input && (plain ? folded("All arguments", () => block(call.input)) : block(call.input)),
+  ];
 }
 
 export function showRequests(list, requests, options) {
@@ -51,7 +54,7 @@ export function showRequests(list, requests, options) {
 function card(request, { withTape } = {}) {
   const { call } = request;
   const wish = call ? ["wants to ", WISHES[call.kind] ?? ["use ", exact(call.name)]] : "asks";
-  const expiry = h("span");
+  const expiry = h("span.expiry");
   const body = h(".stack");
   const node = h(
     "article.card.request",
@@ -66,7 +69,8 @@ function card(request, { withTape } = {}) {
   );
   const show = (request) => fill(body, request.call ? approval(request, show) : questions(request));
   show(request);
-  node.update = ({ expires }) => expires && !expiry.firstChild && fill(expiry, "expires ", when(expires));
+  node.update = ({ expires }) =>
+    expires && !expiry.firstChild && fill(expiry, "expires ", when(expires));
   return node;
 }
 
@@ -77,25 +81,56 @@ async function decide(request, decision, said) {
 
 function approval(request, show) {
   const { call, rule } = request;
-  const reason = h("input", { placeholder: "Reason for denying (optional)", ariaLabel: "Reason", "data-key": "d" });
-  const deny = () => decide(request, { type: "deny", reason: reason.value.trim() || undefined }, "Denied.");
+  const reason = h("input", {
+    placeholder: "Reason for denying (optional)",
+    ariaLabel: "Reason",
+    "data-key": "d",
+  });
+  const deny = () =>
+    decide(request, { type: "deny", reason: reason.value.trim() || undefined }, "Denied.");
   // A double click's second half would land on the card that has moved up.
-  const allow = (rule) => (event) => event.detail < 2 && decide(request, { type: "allow", rule }, "Allowed.");
-  const whole = async () => show({ ...(await ask("whole_request", { tape: request.tape, id: request.id })), whole: true });
+  const allow = (rule) => (event) =>
+    event.detail < 2 && decide(request, { type: "allow", rule }, "Allowed.");
+  const whole = async () =>
+    show({ ...(await ask("whole_request", { tape: request.tape, id: request.id })), whole: true });
   const choices = [
     button(".primary", "Allow", allow(), { "data-key": "a" }),
-    rule && button("", "Always", allow(rule), { title: "Allow it, and its rule for the rest of this tape" }),
+    rule &&
+      button("", "Always", allow(rule), {
+        title: "Allow it, and its rule for the rest of this tape",
+      }),
   ];
   const tooLong = request.whole
     ? h("span.bad", "Too long to show, so it cannot be allowed here.")
     : button(".primary", "Show all to allow", whole, { "data-key": "a" });
   const fact = (name, text) => text && h("div", h("dt", name), h("dd", exact(text)));
-  const unseen = [call.command, call.url, call.paths, call.diff?.replaceAll("\r\n", "\n"), call.input].some(hasUnseen);
+  const unseen = [
+    call.command,
+    call.url,
+    call.paths,
+    call.diff?.replaceAll("\r\n", "\n"),
+    call.input,
+  ].some(hasUnseen);
   return [
     callDetails(call),
-    unseen && h("p.caution", "This has hidden or direction-changing characters. Each is shown by its code."),
-    h("dl.facts", fact("Folder", call.cwd ?? request.cwd), fact("Why", request.reason), fact("Always", rule)),
-    h("form.choices", { onsubmit: attempt(deny) }, h("fieldset.allow", request.cut ? tooLong : choices), reason, h("button.danger", "Deny")),
+    unseen &&
+      h(
+        "p.caution",
+        "This has hidden or direction-changing characters. Each is shown by its code.",
+      ),
+    h(
+      "dl.facts",
+      fact("Folder", call.cwd ?? request.cwd),
+      fact("Why", request.reason),
+      fact("Always", rule),
+    ),
+    h(
+      "form.choices",
+      { onsubmit: attempt(deny) },
+      h("fieldset.allow", request.cut ? tooLong : choices),
+      reason,
+      h("button.danger", "Deny"),
+    ),
   ];
 }
 
@@ -119,7 +154,8 @@ function questions(request) {
     if (!replies.every(Boolean)) throw new Error("answer each question, or decline");
     return decide(request, { type: "answer", replies }, "Answered.");
   }
-  const decline = () => decide(request, { type: "deny", reason: "The user declined to answer." }, "Declined.");
+  const decline = () =>
+    decide(request, { type: "deny", reason: "The user declined to answer." }, "Declined.");
   const choices = h(".choices", h("button.primary", "Answer"), button("", "Decline", decline));
   return h("form.stack", { onsubmit: attempt(answer) }, sets, choices);
 }

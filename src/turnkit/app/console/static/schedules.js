@@ -10,8 +10,24 @@ export function schedules(fields, signal) {
   const [list, below, trouble] = [h(".card.rows"), h(""), problem()];
   async function load(ask) {
     const found = await ask("schedules");
-    sync(list, found.map((each) => ({ key: each.name, ...each })), row);
-    refill(below, found.length, (any) => !any && empty("schedules", "No schedules", "Add a ", h("code", "[[cron]]"), " table to the config."));
+    sync(
+      list,
+      found.map((each) => ({ key: each.name, ...each })),
+      row,
+    );
+    refill(
+      below,
+      found.length,
+      (any) =>
+        !any &&
+        empty(
+          "schedules",
+          "No schedules",
+          "Add a ",
+          h("code", "[[cron]]"),
+          " table to the config.",
+        ),
+    );
   }
   poll(signal, load, { failed: trouble.failed });
   return [heading("Schedules"), trouble, list, below];
@@ -23,9 +39,25 @@ function row({ name, expression, zone, agent, next_tick, last_tick, last_tape, l
   return h(
     ".row.wraps",
     { tabIndex: -1, "data-item": "" },
-    h(".grow", h(".title", exact(name)), h(".meta", h("code", expression), h("span", zone), h("span", agent))),
-    h(".figure", h(".faint", "Next"), next_tick ? h("", { title: dateTime(next_tick) }, when(next_tick)) : "never"),
-    h(".figure.wide", h(".faint", "Last"), last_tape ? h("a.meta", { href: tapeRoute(last_tape) }, last) : last_tick ? h(".meta", last) : "never"),
+    h(
+      ".grow",
+      h(".title", exact(name)),
+      h(".meta", h("code", expression), h("span", zone), h("span", agent)),
+    ),
+    h(
+      ".figure",
+      h(".faint", "Next"),
+      next_tick ? h("", { title: dateTime(next_tick) }, when(next_tick)) : "never",
+    ),
+    h(
+      ".figure.wide",
+      h(".faint", "Last"),
+      last_tape
+        ? h("a.meta", { href: tapeRoute(last_tape) }, last)
+        : last_tick
+          ? h(".meta", last)
+          : "never",
+    ),
     button("", "Run now", run),
   );
 }

@@ -17,19 +17,34 @@ const atEnd = () => document.documentElement.scrollHeight - scrollY - innerHeigh
 const isOpen = ({ status }) => ["running", "waiting", "suspended"].includes(status);
 
 export function tape({ name = "", at }, signal, agents) {
-  const [title, facts, spent, controls] = [h("h1", exact(shortName(name))), h("span.meta"), h("span.meta"), h(".choices")];
+  const [title, facts, spent, controls] = [
+    h("h1", exact(shortName(name))),
+    h("span.meta"),
+    h("span.meta"),
+    h(".choices"),
+  ];
   const trouble = problem();
-  const picker = h("select", { ariaLabel: "Agent" }, agents.map(({ name }) => h("option", { value: name }, name)));
+  const picker = h(
+    "select",
+    { ariaLabel: "Agent" },
+    agents.map(({ name }) => h("option", { value: name }, name)),
+  );
   const form = composer(name, send, picker);
   const dock = h(".dock", { hidden: true }, form);
   const target = Number(at) > 0 ? Math.floor(at) : undefined;
   let summary;
   let pinned = !target;
 
-  const rows = feed(name, signal, { target, around, reading: () => !pinned, failed: trouble.failed });
+  const rows = feed(name, signal, {
+    target,
+    around,
+    reading: () => !pinned,
+    failed: trouble.failed,
+  });
   function around(draw, latest) {
     const first = !summary;
-    if (summary?.agent !== latest.agent && agents.some(({ name }) => name === latest.agent)) picker.value = latest.agent;
+    if (summary?.agent !== latest.agent && agents.some(({ name }) => name === latest.agent))
+      picker.value = latest.agent;
     summary = latest;
     draw();
     describe();
@@ -45,9 +60,14 @@ export function tape({ name = "", at }, signal, agents) {
     lastY = scrollY;
   };
   addEventListener("scroll", scrolled, { signal });
-  rows.addEventListener("click", ({ target }) => target.closest("summary, .small") && (pinned = false));
+  rows.addEventListener(
+    "click",
+    ({ target }) => target.closest("summary, .small") && (pinned = false),
+  );
   rows.addEventListener("jump", () => (pinned = true));
-  const growth = new ResizeObserver(() => pinned && summary?.following && scrollTo(0, document.documentElement.scrollHeight));
+  const growth = new ResizeObserver(
+    () => pinned && summary?.following && scrollTo(0, document.documentElement.scrollHeight),
+  );
   growth.observe(document.body);
   signal.addEventListener("abort", () => growth.disconnect());
 
@@ -63,7 +83,11 @@ export function tape({ name = "", at }, signal, agents) {
     const running = status === "running";
     refill(controls, [status, turn], () => {
       if (running) return button(".danger", "Stop", stop("interrupt"));
-      return isOpen(summary) && !parent && confirming("Cancel turn", "Cancel this turn for good?", stop("cancel"));
+      return (
+        isOpen(summary) &&
+        !parent &&
+        confirming("Cancel turn", "Cancel this turn for good?", stop("cancel"))
+      );
     });
     dock.hidden = !agents.length || (Boolean(parent) && !running);
     picker.hidden = isOpen(summary);
@@ -78,14 +102,28 @@ export function tape({ name = "", at }, signal, agents) {
   }
 
   let priced;
-  const price = poll(signal, async (ask) => {
-    if (!summary?.turn || summary.head === priced) return;
-    const totals = await ask("cost", { tape: name, turn: summary.turn });
-    priced = totals.head;
-    const figure = (label, total) => total && h("span", label, `${count(tokensOf(total.usage))} tokens, `, h("b", cost(total)));
-    const same = JSON.stringify(totals.turn) === JSON.stringify(totals.tape);
-    refill(spent, totals, () => (same ? figure("", totals.tape) : [figure("Turn: ", totals.turn), figure("Tape: ", totals.tape)]));
-  }, { pause: COST_PAUSE });
+  const price = poll(
+    signal,
+    async (ask) => {
+      if (!summary?.turn || summary.head === priced) return;
+      const totals = await ask("cost", { tape: name, turn: summary.turn });
+      priced = totals.head;
+      const figure = (label, total) =>
+        total && h("span", label, `${count(tokensOf(total.usage))} tokens, `, h("b", cost(total)));
+      const same = JSON.stringify(totals.turn) === JSON.stringify(totals.tape);
+      refill(spent, totals, () =>
+        same
+          ? figure("", totals.tape)
+          : [figure("Turn: ", totals.turn), figure("Tape: ", totals.tape)],
+      );
+    },
+    { pause: COST_PAUSE },
+  );
 
-  return [h("header.top.sticky", h(".grow", title, h(".meta", facts, spent)), controls), trouble, rows, dock];
+  return [
+    h("header.top.sticky", h(".grow", title, h(".meta", facts, spent)), controls),
+    trouble,
+    rows,
+    dock,
+  ];
 }

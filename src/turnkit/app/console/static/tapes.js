@@ -18,7 +18,11 @@ export function tapes(fields, signal) {
     const page = await ask("tapes", { query, after });
     // A delegate's tape is reached through its parent's, or by a search.
     const shown = page.tapes.filter((tape) => tape.matches || !tape.parent);
-    sync(list, shown.map((tape) => ({ ...tape, key: tape.name, query })), row);
+    sync(
+      list,
+      shown.map((tape) => ({ ...tape, key: tape.name, query })),
+      row,
+    );
     refill(below, [shown.length, page.next, page.more, query], () => footer(shown, page));
     return query ? SEARCH_PAUSE : LIST_PAUSE;
   }
@@ -26,10 +30,17 @@ export function tapes(fields, signal) {
   function footer(shown, { next, more }) {
     if (more) return h("p.pager", "These are the newest matches. Add a word to narrow them.");
     const to = (label, fields) => h("a.button", { href: route("tapes", fields) }, label);
-    if (next || after) return h(".pager", after && to("Latest"), next && to("Older", { after: next }));
+    if (next || after)
+      return h(".pager", after && to("Latest"), next && to("Older", { after: next }));
     if (shown.length) return null;
-    if (query) return empty("search", "Nothing was found", "A match has every word of the search, whole.");
-    return empty("tapes", "No tapes yet", h("a", { href: route("new") }, "Start a turn"), " to make the first.");
+    if (query)
+      return empty("search", "Nothing was found", "A match has every word of the search, whole.");
+    return empty(
+      "tapes",
+      "No tapes yet",
+      h("a", { href: route("new") }, "Start a turn"),
+      " to make the first.",
+    );
   }
 
   const search = searchBox("Search tapes", query, (text) => {
@@ -45,12 +56,21 @@ function row({ name }) {
   const found = h("");
   const update = ({ title, agent, status, time, matches = [], query }) => {
     refill(link, [title, agent, status, time], () => [
-      h(".grow", h(".title", prose(title || shortName(name))), h(".meta", agent && h("span", exact(agent)), h("span", exact(shortName(name))))),
+      h(
+        ".grow",
+        h(".title", prose(title || shortName(name))),
+        h(".meta", agent && h("span", exact(agent)), h("span", exact(shortName(name)))),
+      ),
       h(".aside", badge(status), h(".meta", when(time))),
     ]);
     refill(found, [matches, query], () =>
       matches.map(({ id, label, text }) =>
-        h("a.match", { href: tapeRoute(name, id), "data-item": "" }, h("span.faint", label), h("span", marked(text, query))),
+        h(
+          "a.match",
+          { href: tapeRoute(name, id), "data-item": "" },
+          h("span.faint", label),
+          h("span", marked(text, query)),
+        ),
       ),
     );
   };

@@ -33,7 +33,9 @@ export function diff(text) {
   return h("pre.exact.diff", rendered);
 }
 
-const TAGS = new Set("div p em strong s ul ol li blockquote hr table thead tbody tr th td".split(" "));
+const TAGS = new Set(
+  "div p em strong s ul ol li blockquote hr table thead tbody tr th td".split(" "),
+);
 
 /** Elements from the server's tree of Markdown. A tag that is not listed gives only its text. */
 export function markdown(node) {

@@ -11,7 +11,11 @@ export function showTurns(parent, turns, tape) {
   sync(parent, turns, () => {
     const [head, items, foot] = [h("header.meta"), h(".items"), h("footer")];
     function update(turn) {
-      refill(head, [turn.agent, turn.began], () => turn.agent && [h("b", exact(turn.agent)), when(turn.began)]);
+      refill(
+        head,
+        [turn.agent, turn.began],
+        () => turn.agent && [h("b", exact(turn.agent)), when(turn.began)],
+      );
       showItems(items, turn.items, turn, tape);
       refill(foot, turn.ending, (row) => row && ending(row, turn));
     }
@@ -21,8 +25,17 @@ export function showTurns(parent, turns, tape) {
 
 function ending({ status, usage, error }, turn) {
   const tokens = tokensOf(usage);
-  const facts = [turn.agent && duration(turn.length), tokens && `${count(tokens)} tokens`].filter(Boolean);
-  return [h(".meta", badge(status), facts.map((fact) => h("span", fact))), error && h("p.problem", prose(error))];
+  const facts = [turn.agent && duration(turn.length), tokens && `${count(tokens)} tokens`].filter(
+    Boolean,
+  );
+  return [
+    h(
+      ".meta",
+      badge(status),
+      facts.map((fact) => h("span", fact)),
+    ),
+    error && h("p.problem", prose(error)),
+  ];
 }
 
 function showItems(parent, items, turn, tape) {
@@ -35,7 +48,10 @@ function showItems(parent, items, turn, tape) {
 }
 
 const more = (row, tape) =>
-  row?.cut && (row.whole ? h("p.faint", "The rest is too long to show.") : button(".small", "Show all", () => tape.whole(row.id)));
+  row?.cut &&
+  (row.whole
+    ? h("p.faint", "The rest is too long to show.")
+    : button(".small", "Show all", () => tape.whole(row.id)));
 
 function decisionText({ decision, by }) {
   const verb = { allow: "Allowed", deny: "Denied", answer: "Answered" }[decision.type];
@@ -51,19 +67,34 @@ function other(row, tape) {
     return h(".prompt", h("p", prose(row.text)), files, more(row, tape));
   }
   if (row.body) {
-    const thought = row.reasoning && folded("Reasoning", () => h("p.thought", prose(row.reasoning)));
+    const thought =
+      row.reasoning && folded("Reasoning", () => h("p.thought", prose(row.reasoning)));
     return h(".said", thought, markdown(row.body), more(row, tape));
   }
   if (row.request) {
     const asked = row.request.questions.map(({ text }) => h("p", "Asked: ", prose(text)));
     return note(asked, row.decided && h("p", decisionText(row.decided)));
   }
-  if (row.action === "steer") return h(".prompt.queued", h("p", prose(row.text)), h(".meta", "Waits for the model's next request"));
+  if (row.action === "steer")
+    return h(
+      ".prompt.queued",
+      h("p", prose(row.text)),
+      h(".meta", "Waits for the model's next request"),
+    );
   if (row.action) return note(`Someone asked to ${row.action} the turn.`);
-  if (event?.steps) return h("ul.plan", event.steps.map(({ text, status }) => h(`li.${status}`, { title: status }, prose(text))));
+  if (event?.steps)
+    return h(
+      "ul.plan",
+      event.steps.map(({ text, status }) => h(`li.${status}`, { title: status }, prose(text))),
+    );
   if (event) return note(prose(event.text ?? `Retry ${event.attempt}: ${event.reason}`));
-  if (row.kind === "fork") return note(row.source === null ? "Imported up to here." : ["Forked from ", tapeLink(row.source)]);
-  const summary = row.summary && folded("Summary", () => h("", h("p.thought", prose(row.summary)), more(row, tape)));
+  if (row.kind === "fork")
+    return note(
+      row.source === null ? "Imported up to here." : ["Forked from ", tapeLink(row.source)],
+    );
+  const summary =
+    row.summary &&
+    folded("Summary", () => h("", h("p.thought", prose(row.summary)), more(row, tape)));
   return note("Context restarts here: ", prose(row.name), summary);
 }
 
@@ -76,7 +107,15 @@ function statusOf({ result, start, decided, turn }) {
 function call(first, tape) {
   const [label, state, bar, took] = [h("span.grow"), h("span"), h("span.bar"), h("span.took")];
   const [body, items, nested] = [h(".stack"), h(".items"), h("")];
-  const summary = h("summary", { "data-item": "" }, icon(first.call.kind), label, state, h("span.track", bar), took);
+  const summary = h(
+    "summary",
+    { "data-item": "" },
+    icon(first.call.kind),
+    label,
+    state,
+    h("span.track", bar),
+    took,
+  );
   const node = h("details.call", { ontoggle: expand }, summary, h(".inside", items, nested, body));
   let item, following;
   node.open = first.call.kind === "delegate" && !first.result;
@@ -98,7 +137,10 @@ function call(first, tape) {
     showItems(items, item.items, item.turn, tape);
     if (delegates && item.child && following?.signal.aborted !== false) {
       following = new AbortController();
-      fill(nested, tape.nest(`${tape.name}/${item.child}`, following.signal, () => item.result));
+      fill(
+        nested,
+        tape.nest(`${tape.name}/${item.child}`, following.signal, () => item.result),
+      );
     }
   }
 
@@ -115,7 +157,11 @@ function call(first, tape) {
     const percent = (ms) => `${(100 * ms) / (turn.length || 1)}%`;
     bar.className = `bar ${toneOf(status)}`;
     bar.hidden = !timed;
-    if (timed) Object.assign(bar.style, { left: `min(${percent(start)}, 100% - 4px)`, width: percent(end - start) });
+    if (timed)
+      Object.assign(bar.style, {
+        left: `min(${percent(start)}, 100% - 4px)`,
+        width: percent(end - start),
+      });
     refill(took, timed && duration(end - start), (text) => text);
     expand();
   };

@@ -58,11 +58,14 @@ const TONES = {
   bad: ["failed", "denied", "timed_out"],
 };
 
-export const toneOf = (status) => Object.keys(TONES).find((tone) => TONES[tone].includes(status)) ?? "plain";
-export const badge = (status) => status && h(`span.badge.${toneOf(status)}`, status.replace("_", " "));
+export const toneOf = (status) =>
+  Object.keys(TONES).find((tone) => TONES[tone].includes(status)) ?? "plain";
+export const badge = (status) =>
+  status && h(`span.badge.${toneOf(status)}`, status.replace("_", " "));
 export const tapeLink = (name) => h("a", { href: tapeRoute(name) }, exact(shortName(name)));
 export const heading = (title, ...tools) => h("header.top", h("h1", title), tools);
-export const empty = (name, title, ...advice) => h(".empty", icon(name), h("h2", title), h("p", advice));
+export const empty = (name, title, ...advice) =>
+  h(".empty", icon(name), h("h2", title), h("p", advice));
 
 export function searchBox(label, value, changed) {
   let timer;
