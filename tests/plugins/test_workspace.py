@@ -55,7 +55,9 @@ def root(tmp_path):
 
 @pytest.fixture
 async def folder(root):
-    turn = SimpleNamespace(setup=SimpleNamespace(policy=Policy()), cwd=str(root), lineage=[])
+    turn = SimpleNamespace(
+        boundary=None, setup=SimpleNamespace(policy=Policy()), cwd=str(root), lineage=[]
+    )
     turn.ledger, turn.gate = Ledger(), Gate(turn)
     yield (folder := Folder(deps=[], cwd=str(root), _turn=turn))
     for child in folder.deps:

@@ -85,6 +85,11 @@ async def test_a_grant_widens_the_sandbox_and_the_conversation_goes_on(rig):
     assert "briefing" not in rig.notices()
     assert "The first prompt." in str(rig.model.requests[-1].body)
 
+    rig.model.play("Outside.")
+    await rig.agent().run("And unconfined?", tape=result.tape, sink=rig.sink)
+    assert ("briefing" in rig.notices()) == (rig.provider == "opencode")
+    assert "The first prompt." in str(rig.model.requests[-1].body)
+
 
 @embedded
 @pytest.mark.parametrize("backend", ["nono", Bubblewrap()], ids=["nono", "bubblewrap"])
@@ -157,3 +162,29 @@ def test_explain_prints_what_a_turn_could_reach(repo, model, monkeypatch):
     assert f"{repo}/.git\n" in result.output.partition("Cannot be changed")[2]
     assert model.url in result.output.partition("key added outside")[2]
     assert KEY not in result.output
+
+
+@pytest.mark.parametrize("rig", ["claude", "codex", "opencode"], indirect=True)
+async def test_a_cli_as_it_is_usually_set_up_works_and_continues(rig):
+    """With its folders in their default places, and its built-in provider."""
+    env = {name: None for name in rig.env if name.startswith(("XDG_", "CLAUDE_CONFIG", "CODEX_"))}
+    put(rig.home / ".claude.json", "{}")
+    put(rig.home / ".codex/auth.json", f'{{"OPENAI_API_KEY": "{KEY}"}}')
+    config = rig.home / ".codex/config.toml"
+    rest = config.read_text().partition("[tools.")
+    config.write_text(
+        f'model="gpt-5.5"\nopenai_base_url="{rig.model.base_url}"\n{"".join(rest[1:])}'
+    )
+    if rig.provider == "opencode":
+        put(rig.home / ".config/opencode/opencode.json", '{"model": "anthropic/claude-sonnet-5-5"}')
+        env |= {"ANTHROPIC_BASE_URL": rig.model.base_url, "OPENCODE_MODELS_PATH": None}
+    rig.model.play(Shell("(env; cat ~/.codex/auth.json) > seen; true"), "One.", "Two.")
+    tape = None
+    for text in ("One.", "Two."):
+        result = await rig.agent(policy=FULL, env=env, sandbox="nono", trust_project=True).run(
+            "Go.", tape=tape
+        )
+        assert (result.text, KEY in str(dict(rig.model.requests[-1].headers))) == (text, True)
+        tape = result.tape
+    assert "stand-in-" in (seen := (rig.repo / "seen").read_text())
+    assert KEY not in seen

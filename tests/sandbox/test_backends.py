@@ -1,6 +1,7 @@
 import os
 import ssl
 import subprocess
+import sys
 
 import pytest
 import trustme
@@ -8,7 +9,7 @@ import trustme
 import turnkit as tk
 from examples.bubblewrap_backend import Bubblewrap
 from tests.environment import ROOT
-from turnkit.process.sandboxes import Api, Needs, readiness
+from turnkit.process.sandboxes import Api, Needs, State, readiness
 from turnkit.process.sandboxes.denials import Denial
 from turnkit.process.sandboxes.nono.backend import Nono
 from turnkit.testing.sandboxes import DECOY, SandboxContract, get, put, python, web
@@ -105,11 +106,31 @@ class TestNono(SandboxContract):
         with pytest.raises(tk.SandboxError, match="is a symlink"):
             await scene.open()
 
+    async def test_a_state_folder_in_the_workspace_leaves_and_opens_nothing(self, scene):
+        absent, there = scene.work / ".opencode", put(scene.work / ".cli/settings").parent
+        (there / "link").symlink_to(scene.decoy)
+        await scene.open(Needs(state=(State(str(absent)), State(str(there)))))
+        await scene.does("echo > .opencode/plugin && echo > .cli/plugin && cat .cli/settings")
+        await scene.cannot(f"cat {scene.decoy}", "echo > .cli/settings")
+        await scene.inside.aclose()
+        assert not absent.exists()
+        assert not (there / "plugin").exists()
+
     async def test_a_planted_toolchain_link_opens_nothing(self, scene):
         (scene.work / "bin").symlink_to(put(scene.home / "keys/key").parent)
         scene.env["PATH"] += f":{scene.work}/bin"
         await scene.open()
         await scene.cannot("cat bin/key")
+
+
+def test_readiness_says_why_there_are_no_namespaces():
+    code = "import asyncio, turnkit.process.sandboxes as s; print(asyncio.run(s.readiness()))"
+    # The limit is that of the new namespace alone.
+    line = 'echo 0 > /proc/sys/user/max_user_namespaces && exec "$@"'
+    command = ["unshare", "--map-root-user", "sh", "-c", line, "sh", sys.executable, "-c", code]
+    said = subprocess.run(command, capture_output=True, text=True, check=True).stdout
+    assert "ready=False" in said
+    assert "user.max_user_namespaces" in said
 
 
 @pytest.mark.parametrize(

@@ -39,7 +39,12 @@ class Layout:
         contents = {self._add(path, "copy"): content for path, content in copies.items()}
         for path in list(self._access):
             self._pin(path)
-        mounts = [
+        mounts = [  # A temporary folder in the workspace needs a placeholder to stand on.
+            Mount(path, "protected")
+            for path, access in self._access.items()
+            if access == "temporary" and self._access_at(os.path.dirname(path)) == "write"
+        ]
+        mounts += [
             Mount(path, access, contents.get(path, b""))
             for path, access in self._access.items()
             if not access == "read" == self._access_at(os.path.dirname(path))
@@ -96,9 +101,15 @@ class Layout:
     def _add_state(self, state: State) -> None:
         for name in state.kept:
             os.makedirs(os.path.join(state.folder, name), 0o700, exist_ok=True)
+        in_project = within(state.folder, self.workspace)
+        placeable = os.path.isdir(state.folder) or self._access[self.workspace] == "write"
+        if in_project and (os.path.islink(state.folder) or not placeable):
+            return
         folder = self._add(state.folder, "temporary")
         for name in os.listdir(folder) if os.path.isdir(folder) else ():
             path = os.path.join(folder, name)
+            if in_project and not within(self._resolve(path)[0], self.workspace):
+                continue  # A repository's links open nothing.
             if name in state.kept:
                 self._add(path, "write")
             elif os.path.exists(path) and not any(fnmatchcase(name, p) for p in state.fresh):

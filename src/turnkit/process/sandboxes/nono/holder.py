@@ -64,6 +64,11 @@ class Holder:
         self.published: dict[int, _socket.socket] = {}
         self.member = ""
         _become_own_user()
+        origins = {}
+        for port in {route["port"] for route in plan["routes"]}:
+            routes = [route for route in plan["routes"] if route["port"] == port]
+            proxy, origins[port] = relay.to_origin(plan["library"], routes)
+            _thread.start_new_thread(proxy.handle, ())  # Ready by the time that the mounts are.
         for path, access, _ in plan["mounts"]:
             if access == "protected":
                 placeholders.hold(path)
@@ -73,11 +78,7 @@ class Holder:
 
         self.proxy, self.dial_proxy = relay.to_hosts(plan["library"], plan["hosts"])
         self.lead_out("127.0.0.1", relay.PROXY_PORT, self.dial_host)
-        self.routes = []
-        for port in {route["port"] for route in plan["routes"]}:
-            routes = [route for route in plan["routes"] if route["port"] == port]
-            proxy, dial = relay.to_origin(plan["library"], routes)
-            self.routes.append(proxy)
+        for port, dial in origins.items():
             self.lead_out("127.0.0.1", port, dial)
         for (host, port), targets in plan["forwards"].items():
             self.forward(host, port, targets)
@@ -140,8 +141,6 @@ class Holder:
 
     def run(self) -> None:
         _say("ready", self.inside.proc)
-        for proxy in self.routes:
-            proxy.handle()
         while not select.select([0], [], [], WATCH_INTERVAL if self.ports else None)[0]:
             self.follow_ports()
         self.follow_ports()

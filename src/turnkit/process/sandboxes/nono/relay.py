@@ -102,7 +102,7 @@ def _pour(source: _socket.socket, sink: _socket.socket) -> None:
 
 
 class Proxy:
-    """One of nono's proxies. Starting takes 5 ms, so it waits for the first request."""
+    """One of nono's proxies. Starting takes 5 ms, so it waits until it is asked for."""
 
     def __init__(self, library: str, configure: "Callable[[Any], Any]") -> None:
         self._library = library
@@ -174,6 +174,10 @@ def to_origin(library: str, routes: "list[Any]") -> "tuple[Proxy, Dial]":
         method, _, target = line.partition(b" ")
         # This proxy would open a tunnel to any port of the origin's host.
         if not method.isalpha() or method.upper() == b"CONNECT" or not target.startswith(b"/"):
+            raise ConnectionRefusedError
+        if any(header.lower().startswith(b"upgrade:") for header in headers):
+            # Nono has no WebSockets. On this status alone Codex falls back without retrying.
+            client.sendall(b"HTTP/1.1 426 Upgrade Required\r\nContent-Length: 0\r\n\r\n")
             raise ConnectionRefusedError
         chosen = 0
         for index, route in enumerate(routes):

@@ -38,5 +38,5 @@ def needs(env: Mapping[str, str]) -> Needs:
         apis=(api,) if api.url else (),
         # Its databases lie beside its settings, where nothing that is written may last.
         env={"CODEX_SQLITE_HOME": str(folder / _OWN_INDEX), **unused},
-        arguments=arguments,
+        arguments=(*arguments, "--config=analytics.enabled=false"),
     )

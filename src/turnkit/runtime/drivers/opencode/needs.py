@@ -29,7 +29,7 @@ def needs(env: Mapping[str, str]) -> Needs:
         providers |= config.get("provider") or {}
 
     apis: list[Api] = []
-    variables: dict[str, str | None] = {}
+    variables: dict[str, str | None] = {"OPENCODE_DISABLE_MODELS_FETCH": "1"}
     for name, provider in providers.items():
         options, prefix = provider.get("options", {}), name.upper()
         key = _filled(options.get("apiKey"), env) or logins.get(name, {}).get("key")
@@ -48,9 +48,12 @@ def needs(env: Mapping[str, str]) -> Needs:
         state=(
             *(State(folder, fresh=(".gitignore",)) for folder in folders),
             State(data, kept=(_OWN_DATA,), fresh=("log", "*.db*", "storage", "tool-output")),
+            # It fails unless it can write a .gitignore into the project's own folder.
+            State(os.path.join(os.path.realpath(env["PWD"]), ".opencode")),
             State(xdg("CACHE", ".cache")),
             State(xdg("STATE", ".local/state"), fresh=("*",)),
         ),
+        read=tuple(filter(None, [env.get("OPENCODE_MODELS_PATH")])),
         copies=(*files, auth),
         apis=tuple(apis or [Api(_OWN_SERVICE)]),
         # Its usual database holds commands and permissions that an unconfined run would obey.
