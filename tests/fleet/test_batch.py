@@ -6,6 +6,8 @@ import subprocess
 import time
 from collections import Counter
 from dataclasses import dataclass
+from pathlib import Path
+from uuid import uuid4
 
 import pytest
 from hypothesis import given, settings
@@ -13,6 +15,7 @@ from hypothesis import strategies as st
 
 import turnkit as tk
 from turnkit.fleet.batch import Job, attempts, read_jobs, run_batch, runner
+from turnkit.fleet.temporal import Temporal, Worker
 from turnkit.plugins import Workspace
 from turnkit.testing import Fail, Hang, Output, Shell, Use, Write
 
@@ -290,3 +293,30 @@ def test_a_jobs_file_reads_the_same_however_it_was_saved(prompts, ending, bom):
     text = ending.join(json.dumps({"prompt": each}, ensure_ascii=False) for each in prompts)
     data = text.encode("utf-8-sig" if bom else "utf-8")
     assert read_jobs(io.BytesIO(data)) == [Job(each) for each in prompts]
+
+
+async def test_on_workers_a_cancelled_batch_goes_on_and_is_collected_later(
+    build, postgres_url, temporal_server, model, repo
+):
+    temporal, let_go = Temporal(temporal_server.address), asyncio.Event()
+
+    async def work(ctx: tk.Context) -> str:
+        """Work."""
+        began.set()
+        await let_go.wait()
+        return str(Path(ctx.cwd, "made").write_text("1"))
+
+    began, name = asyncio.Event(), f"agent-{uuid4().hex}"
+    caller, there = (build(store=postgres_url, tools=tools).agent for tools in ([], [work]))
+    for each in (caller, there):
+        each.name = name
+        temporal.adopt(each)
+    model.play(Use("work"), "Done.")
+    async with Worker(temporal, there):
+        running = asyncio.create_task(run_batch(caller, [Job("A", repo)], name=name))
+        await began.wait()
+        running.cancel()
+        await asyncio.wait([running])
+        let_go.set()
+        [job] = (await run_batch(caller, [Job("A", repo)], name=name)).jobs
+    assert (job.status, job.turns, job.changed) == ("completed", 1, ("made",))

@@ -52,7 +52,8 @@ class Board:
         self._count(job, 1)
         if old is None:
             self._in_folder[job.cwd] += 1
-            self._width = max(self._width, len(self.name(job)))
+            if len(self.jobs) == self._total:
+                self._width = max(map(len, ["JOB", *map(self.name, self.jobs.values())]))
             return
         self._count(old, -1)
         if job.status in _AT_WORK:
