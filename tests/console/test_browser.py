@@ -230,14 +230,21 @@ async def test_a_long_tape_is_shown_through_a_window(rig):
 async def test_a_full_inbox_is_paged_and_filtered(rig):
     await rig.crowd(45)
     page = await rig.visit()
+    await button(page, "Allow").first.hover()
+    await page.mouse.down()
+    await page.mouse.up()
+    await expect(page.locator(".pager")).to_contain_text("of 44")
+    await button(page, "Allow").first.click(trial=True)
+    await page.mouse.down(click_count=2)  # The second half of a slow double click.
+    await page.mouse.up(click_count=2)
     await button(page, "Newest").click()
-    await expect(page.locator(".request")).to_have_count(5)
-    await page.get_by_label("Filter requests").fill("DEPLOY job7.")
-    await expect(page.locator(".command")).to_have_text(["deploy job7."])
-    [request] = await rig.tapes.pending("job7")
+    await expect(page.locator(".request")).to_have_count(4)
+    await page.get_by_label("Filter requests").fill("DEPLOY job37.")
+    await expect(page.locator(".command")).to_have_text(["deploy job37."])
+    [request] = await rig.tapes.pending("job37")
     await rig.tapes.decide(request.id, tk.Deny(), by="someone else")
     await expect(page.get_by_text("No request matches")).to_be_visible()
-    await expect(page).to_have_title("(44) turnkit")
+    await expect(page).to_have_title("(43) turnkit")
 
 
 async def test_schedules_usage_and_processes(rig):

@@ -4,8 +4,8 @@ import { fill, h, icon, refill } from "./dom.js";
 import { shortName, tapeRoute } from "./format.js";
 import { exact, prose } from "./text.js";
 
-/** Milliseconds for which a message stays. */
-const TOAST = 6000;
+/** Milliseconds for which a message stays, by its tone. */
+const TOAST = { plain: 1500, bad: 8000 };
 /** Milliseconds after the last key before a search is sent. */
 const TYPING = 150;
 
@@ -16,7 +16,7 @@ const sentence = (text) => prose(text[0].toUpperCase() + text.slice(1));
 export function toast(text, tone = "plain") {
   const node = h(`.toast.${tone}`, sentence(text));
   fill(toasts, node);
-  setTimeout(() => node.remove(), TOAST);
+  setTimeout(() => node.remove(), TOAST[tone]);
 }
 
 /** An event handler that runs once at a time, and reports its failure. */
