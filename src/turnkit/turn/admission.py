@@ -43,7 +43,6 @@ class Elsewhere:
 Admitted = Turn | TurnResult[Any] | Elsewhere
 
 _TIMEOUTS = ("timeout", "interaction_timeout")
-_ANY_UID = object()
 
 
 class Admission:
@@ -58,6 +57,8 @@ class Admission:
         self._agent, self._options, self._parent = agent, options, parent
         self.expected = None if output is None else Expected(output)
         self._ticket: str | None = None
+        self._uncontested = False
+        """Whether the turn was announced, and nobody has written to its tape since."""
 
     async def run(self, admitted: Admitted) -> TurnResult[Any]:
         assert not isinstance(admitted, Elsewhere)
@@ -71,7 +72,7 @@ class Admission:
             check_portable(self._options)
             self._ticket = ticket or new_id()
         turn = await self.begin(prompt, wait=False)
-        if not isinstance(turn, Turn):
+        if not isinstance(turn, Turn) or self._uncontested:
             return turn
         try:
             await establish(turn)
@@ -94,7 +95,7 @@ class Admission:
             # A delegate's prompt comes back from its caller's tape, where it may be redacted.
             digest = "" if self._parent else _digest(message)
             known = board_of(tapes).ledgers.get(options.get("tape") or "")
-            announced = known is not None and known.place[0] is _ANY_UID
+            announced = known is not None and known.place[0] == _announcement(id)
             if not announced and (earlier := await self._earlier(id, digest, wait)):
                 return earlier
         turn_id, name = id or self._ticket or new_id(), options.get("tape") or tapes.new_name()
@@ -175,7 +176,7 @@ class Admission:
         started = r.Started(id, agent.name, False, settings, ledger.rules, cut)
         turn.record(started, marks)
         turn.record(prompt)
-        if digest is not None:
+        if digest is not None and not self._uncontested:
             await establish(turn)
         return turn
 
@@ -262,7 +263,8 @@ class Admission:
     async def _ledger(self, writer: Writer) -> Ledger:
         self._agent.check_open()  # It may have been closed during the wait for the tape.
         known = board_of(self.tapes).ledgers.pop(writer.name, None)
-        if known and known.place[0] is _ANY_UID:
+        if known and known.place[0] == _announcement(self._options.get("id")):
+            self._uncontested = writer.head == known.place[1] and not self._ticket
             known.place = (writer.uid, known.place[1])
         return await load_ledger(self.tapes, writer, known)
 
@@ -278,14 +280,19 @@ class Admission:
         return prompt if opinion is None else user_message([opinion, *prompt.attachments]), None
 
 
-def announce_first_turn(tapes: Tapes, tape: str, head: int) -> None:
-    """Spare the next turn on a tape two reads: none came before `head`, and its id is new.
+def announce_first_turn(tapes: Tapes, tape: str, head: int, id: str) -> None:
+    """Vouch that `id` is new, and that the tape has no turn, but all it takes to begin that one.
 
-    If another process gets there first, that is still noticed, once the tape is held.
+    The turn then begins with no read and no commit, unless another process gets there first.
     """
     ledger = Ledger()
-    ledger.place = (_ANY_UID, head)
+    ledger.place = (_announcement(id), head)
     board_of(tapes).remember(tape, ledger)
+
+
+def _announcement(id: str | None) -> object:
+    """Stands in for the tape's uid, which only its holder learns."""
+    return "announced", id
 
 
 def _digest(prompt: Message) -> str:
