@@ -11,7 +11,6 @@ import asyncio
 import json
 import os
 import socket
-import statistics
 import subprocess
 import sys
 import tempfile
@@ -66,7 +65,9 @@ def sdk_app(database):
 
     store = InMemoryTaskStore()
     if database:
-        store = DatabaseTaskStore(create_async_engine(f"sqlite+aiosqlite:///{database}"))
+        # With the default of 5 s, its writers fail on a busy machine with "database is locked".
+        url, patient = f"sqlite+aiosqlite:///{database}", {"timeout": 120}
+        store = DatabaseTaskStore(create_async_engine(url, connect_args=patient))
     handler = DefaultRequestHandler(Echo(), store, pb.AgentCard(name="echo"))
     return Starlette(routes=create_jsonrpc_routes(handler, "/invoke"))
 
@@ -110,33 +111,31 @@ def message(text, **configuration):
     return {"message": sent, "configuration": configuration}
 
 
-async def cpu_per_message(http, server, count, clients):
+async def send_messages(http, server, count, clients):
     async def client(count):
         for _ in range(count):
             task = (await server.call(http, "SendMessage", message("hello")))["task"]
             assert task["status"]["state"] == "TASK_STATE_COMPLETED"
             assert task["artifacts"][0]["parts"][0]["text"] == "hello"
 
-    before = server.cpu()
     await asyncio.gather(*(client(count // clients) for _ in range(clients)))
-    return (server.cpu() - before) / (count // clients * clients) * 1e6
 
 
-async def compare(http, folder, peer_python):
-    for store, count in (("memory", 2000), ("SQLite", 400)):
+async def compare(http, folder, peer_python, rounds=10):
+    """The servers take turns, so that a change in the machine's load falls on both."""
+    for store, count in (("memory", 320), ("SQLite", 64)):
         ours, theirs = ("", "") if store == "memory" else (f"{folder}/a.db", f"{folder}/b.db")
         with (
             serving(sys.executable, "turnkit", ours) as a,
             serving(peer_python, "sdk", theirs) as b,
         ):
             for server in (a, b):
-                await cpu_per_message(http, server, 100, 1)
+                await send_messages(http, server, 100, 1)
             for clients in (1, 16):
-                runs = [
-                    [await cpu_per_message(http, server, count, clients) for server in (a, b)]
-                    for _ in range(3)
-                ]
-                turnkit, sdk = map(statistics.median, zip(*runs, strict=True))
+                before = {server: server.cpu() for server in (a, b)}
+                for server in (a, b) * rounds:
+                    await send_messages(http, server, count, clients)
+                turnkit, sdk = ((s.cpu() - before[s]) / (rounds * count) * 1e6 for s in (a, b))
                 print(
                     f"{store}, {clients} at a time: turnkit {turnkit:,.0f} µs, "
                     f"a2a-sdk {sdk:,.0f} µs, {sdk / turnkit:.1f} times less"
@@ -157,7 +156,7 @@ async def streams(http, folder, count=1000, seconds=20):
         return json.loads(last[5:])["result"]["statusUpdate"]["status"]["state"]
 
     with serving(sys.executable, "turnkit", f"{folder}/streams.db") as server:
-        await cpu_per_message(http, server, 10, 1)
+        await send_messages(http, server, 10, 1)
         empty = server.megabytes()
         clients = asyncio.gather(*(client(server) for _ in range(count)))
         await asyncio.sleep(seconds / 2)

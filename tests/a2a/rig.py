@@ -1,6 +1,7 @@
 """Real servers on loopback, and a client that speaks the wire format by hand."""
 
 import asyncio
+import copy
 import json
 import socket
 import uuid
@@ -113,6 +114,17 @@ class Refused(Exception):
 def message(text, **fields):
     parts = [{"text": text}] if isinstance(text, str) else text
     return {"messageId": uuid.uuid4().hex, "role": "ROLE_USER", "parts": parts, **fields}
+
+
+def old_message(text, **fields):
+    return message([{"kind": "text", "text": text}], kind="message", role="user", **fields)
+
+
+def old(client):
+    """The same caller as a client of version 0.3, which names no version."""
+    client = copy.copy(client)
+    client.headers = {"Authorization": client.headers["Authorization"]}
+    return client
 
 
 def state(task):

@@ -5,7 +5,7 @@ from starlette.applications import Starlette
 from starlette.responses import Response
 from starlette.routing import Route
 
-from tests.a2a.rig import Refused, answer, listening, state
+from tests.a2a.rig import Refused, answer, listening, old, old_message, state
 from turnkit.a2a import push
 
 
@@ -14,7 +14,9 @@ class Hook:
         self.posts, self.statuses = asyncio.Queue(), []
 
     async def take(self, request):
-        self.posts.put_nowait((request.url.path, request.headers, (await request.json())["task"]))
+        body = await request.json()
+        task = body if body.get("kind") == "task" else body["task"]
+        self.posts.put_nowait((request.url.path, request.headers, task))
         return Response(
             None, self.statuses.pop(0) if self.statuses else 204, {"Location": "/other"}
         )
@@ -85,3 +87,12 @@ async def test_webhooks_survive_a_restart_unless_they_are_deleted(hook, rig):
     [listed] = (await ann.call("ListTaskPushNotificationConfigs", taskId=id))["configs"]
     await ann.send("large", taskId=id)
     assert (listed["id"], (await hook.until("COMPLETED"))[-1][0]) == ("kept", "/kept")
+
+
+async def test_a_0_3_client_is_posted_tasks_in_its_own_version(hook, rig):
+    ann, webhook = old(await rig.serve(push_allow=[hook.url])), {"url": hook.url}
+    configuration = {"pushNotificationConfig": webhook}
+    task = await ann.call("message/send", message=old_message("hi"), configuration=configuration)
+    assert (await hook.until("completed"))[-1][2] == task
+    found = await ann.call("tasks/pushNotificationConfig/get", id=task["id"])
+    assert found["pushNotificationConfig"]["url"] == hook.url

@@ -8,6 +8,8 @@ import pytest
 import turnkit as tk
 from tests.a2a.rig import Refused, answer, message, state
 from turnkit.a2a import retention
+from turnkit.a2a.register import Register
+from turnkit.tape.records import TaskClosed
 from turnkit.testing import Fail, Output, Say, Use
 
 
@@ -252,3 +254,19 @@ async def test_memory_drops_the_oldest_contexts_but_none_that_is_open(rig, monke
     with pytest.raises(Refused, match="-32001"):
         await ann.send("more", contextId=done[0]["contextId"])
     assert answer(await ann.send("large", taskId=waiting["id"])) == "Got: large"
+
+
+async def test_a_task_that_another_replica_cancels_just_as_it_begins_is_stopped(rig, ann):
+    task = await ann.start("use hold a")
+    await rig.entered["a"].wait()
+    register = Register(rig.agent().tapes, "shop")
+    closed = TaskClosed(task["id"], task["contextId"], "CANCELED", 1)
+    await register.close(await register.find(task["id"]), closed, durable=True)
+    await ann.reaches(task, "CANCELED")
+    assert rig.stopped["a"].is_set()
+
+
+@pytest.mark.parametrize("text", ["hello", "use report files"])
+async def test_a_blocking_send_shows_what_another_replica_reads_from_the_tape(rig, ann, text):
+    task = await ann.send(text)
+    assert task == await (await rig.serve()).call("GetTask", id=task["id"])

@@ -14,6 +14,7 @@ from starlette.types import Scope
 from yarl import URL
 
 from turnkit.a2a.errors import Refusal
+from turnkit.a2a.guard import version_of
 from turnkit.a2a.register import digest
 from turnkit.a2a.settings import URL_VARIABLE, ServerOptions, Settings
 from turnkit.core.errors import UsageError
@@ -27,6 +28,7 @@ INPUT_MODES = (
     *("image/png", "image/jpeg", "image/gif", "image/webp"),
 )
 _INTERFACES = (("JSONRPC", "1.0"), ("HTTP+JSON", "1.0"), ("JSONRPC", "0.3"))
+_DERIVED = ("capabilities", "supportedInterfaces", "supported_interfaces")
 _BEARER = {
     "securitySchemes": {"bearer": {"httpAuthSecurityScheme": {"scheme": "bearer"}}},
     "securityRequirements": [{"schemes": {"bearer": {}}}],
@@ -42,6 +44,9 @@ class Cards:
         given, extra = options.get("card") or {}, options.get("extended_card")
         if extra is not None and not secured:
             raise UsageError('extended_card is for authenticated callers, and auth is "none"')
+        for field in _DERIVED:
+            if field in given or field in (extra or {}):
+                raise UsageError(f"a card cannot set {field}, which says what the server does")
         name = given.get("name", name)
         description = given.get("description", f"The agent {name}.")
         default = {
@@ -88,7 +93,7 @@ class Cards:
         except Refusal as refusal:
             return Response(refusal.message, refusal.status, media_type="text/plain")
         # A client that names no version is one of 0.3, and needs that version's fields as well.
-        current = request.headers.get("a2a-version", "").startswith("1.")
+        current = version_of(request).startswith("1.")
         card = MessageToDict(addressed) if current else agent_card_to_dict(addressed)
         tag = f'"{digest(card)}"'
         headers = {
@@ -103,7 +108,7 @@ class Cards:
 
 
 def _card(*layers: Mapping[str, Any]) -> pb.AgentCard:
-    """A later layer's field replaces an earlier one's, but capabilities add up."""
+    """A later layer's field replaces an earlier one's."""
     card = pb.AgentCard()
     for layer in layers:
         try:
@@ -111,7 +116,6 @@ def _card(*layers: Mapping[str, Any]) -> pb.AgentCard:
         except (ParseError, TypeError) as error:
             raise UsageError(f"the agent card is not valid: {error}") from None
         for field, _ in fields.ListFields():
-            if field.name != "capabilities":
-                card.ClearField(field.name)
+            card.ClearField(field.name)
         card.MergeFrom(fields)
     return card

@@ -8,16 +8,17 @@ from contextlib import suppress
 
 from turnkit.a2a.errors import Refusal
 from turnkit.a2a.parts import as_prompt
-from turnkit.a2a.register import Register, Task, digest
+from turnkit.a2a.register import Contents, Register, Task, digest
 from turnkit.a2a.retention import Retention
 from turnkit.a2a.settings import Settings
-from turnkit.a2a.status import CANCELED, REJECTED, SUBMITTED, Status, status_of
+from turnkit.a2a.status import CANCELED, REJECTED, SUBMITTED, Status, ending_of, status_of
 from turnkit.a2a.worker import BEGIN_PATIENCE, Worker
 from turnkit.core.errors import HookError, NotFound, TapeWaiting, TurnError, UsageError
 from turnkit.tape import records as r
 from turnkit.tape.entry import now
 from turnkit.tape.stores.memory import MemoryStore
 from turnkit.turn.agent import Agent
+from turnkit.turn.board import board_of
 from turnkit.turn.handle import TurnHandle
 from turnkit.turn.steward import Chores, Steward
 
@@ -84,7 +85,8 @@ class Dispatcher:
             self._accepting -= 1
         if new:
             self._open[opened.caller].add(task.id)  # A sweep may have missed it meanwhile.
-            self._employ(task, message)
+            # A queue must not hold its messages in memory: each may be many megabytes.
+            self._employ(task, None if task.opened.after else message)
         elif not counted:
             self._open[opened.caller].discard(task.id)
         return task
@@ -149,11 +151,14 @@ class Dispatcher:
                 worker.job.cancel()
             elif worker:
                 await worker.beginning()
-        with suppress(NotFound):  # It never began.
-            await (await self.agent.attach(task.id)).cancel()
+        await self._stop(task.id)
         if (status := await self.status(task)).final:
             await self._close(task, status)
         return status
+
+    async def _stop(self, id: str) -> None:
+        with suppress(NotFound):  # It never began.
+            await (await self.agent.attach(id)).cancel()
 
     def _employ(self, task: Task, message: r.TaskMessage | None = None) -> Worker:
         if (worker := self._workers.get(task.id)) is None:
@@ -170,11 +175,12 @@ class Dispatcher:
         worker.begun.set()
 
     async def _work(self, worker: Worker, message: r.TaskMessage | None) -> Status | None:
-        """Without `message`, the task is one that another process accepted."""
-        task, fresh = worker.task, message is not None and worker.task.opened.after is None
-        if fresh or (status := await self.status(task)).state == SUBMITTED:
+        """With `message`, the task has just been accepted here, and is the first in its line."""
+        task = worker.task
+        if message or (status := await self.status(task)).state == SUBMITTED:
+            ending = None
             try:
-                handle = await self._begin(worker, message, fresh)
+                handle = await self._begin(worker, message)
             except Refusal:
                 return None
             except (UsageError, HookError) as error:
@@ -183,9 +189,8 @@ class Dispatcher:
                 await self._close(task, Status(REJECTED, now(), reason=reason))
             else:
                 worker.begun.set()
-                with suppress(TurnError):  # The caller learns of it from the tape.
-                    await handle.result() if handle else None
-            status = await self.status(task)
+                ending = await self._see_through(task, handle, message) if handle else None
+            status = ending or await self.status(task)
         if status.final and isinstance(self.tapes.store, MemoryStore):
             await self._close(task, status)
         elif status.final:
@@ -193,10 +198,22 @@ class Dispatcher:
             self._chores.add(self._close_with_others(task, status))
         return status
 
-    async def _begin(
-        self, worker: Worker, message: r.TaskMessage | None, fresh: bool
-    ) -> TurnHandle | None:
-        task, opened = worker.task, worker.task.opened
+    async def _see_through(
+        self, task: Task, handle: TurnHandle, message: r.TaskMessage | None
+    ) -> Status | None:
+        """Wait for the turn. Gives its ending, with its contents, if all of it ran here."""
+        turn, contents = board_of(self.tapes).live.get(task.id), None
+        if message and turn and turn.scope is None and not turn.stopped and not turn.resumed:
+            turn.watchers.append((contents := Contents([message])).take)
+        with suppress(TurnError):  # The caller learns of it from the tape.
+            await handle.result()
+            if contents and turn and not turn.parked:
+                self._open[task.opened.caller].discard(task.id)
+                return await ending_of(self.register, task, contents)
+        return None
+
+    async def _begin(self, worker: Worker, message: r.TaskMessage | None) -> TurnHandle | None:
+        task, opened, fresh = worker.task, worker.task.opened, message is not None
         source, head = await self._wait_in_line(task), 0
         while True:
             if self.settings.tape_name:  # Turns from elsewhere may use it. Wait while still queued.
@@ -266,6 +283,8 @@ class Dispatcher:
         for id, worker in workers.items():
             if worker.queued and (id not in tasks or id in unfinished):
                 worker.job.cancel()  # Another process has cancelled it, or begun it.
+            elif id not in tasks and id in unfinished:  # It was cancelled just as it began.
+                self._chores.add(self._stop(id))
         for caller, id in counted:
             if id not in tasks and id not in self._workers:
                 self._open[caller].discard(id)

@@ -1,6 +1,7 @@
 """What every request passes before the SDK sees it: authentication, then the limits."""
 
 import asyncio
+import re
 from collections import Counter
 from collections.abc import Awaitable, Callable
 from typing import Any
@@ -29,6 +30,8 @@ SPARE_REQUESTS = 64
 """Open requests beyond those, so that a caller with few tasks can still get and cancel them."""
 
 _A2A_JSON = "application/a2a+json"
+_VERSIONS = re.compile(r"(1\.0|0\.3)(\.\d+)?")
+_REASONS = {-32005: "CONTENT_TYPE_NOT_SUPPORTED", -32009: "VERSION_NOT_SUPPORTED"}
 _STATUSES = {
     401: "UNAUTHENTICATED",
     403: "PERMISSION_DENIED",
@@ -40,17 +43,18 @@ _STATUSES = {
 }
 
 
+def version_of(request: Request) -> str:
+    return request.headers.get("a2a-version") or request.query_params.get("A2A-Version") or "0.3"
+
+
 class Checked(Request):
     """A request whose caller is known, and whose body has been read within the limits."""
 
     caller: Caller
     context: ServerCallContext
+    version: str
     content = b""
     parsed: Any = None
-
-    @property
-    def version(self) -> str | None:
-        return self.headers.get("a2a-version") or self.query_params.get("A2A-Version")
 
     async def body(self) -> bytes:
         return self.content
@@ -92,7 +96,7 @@ class Guard:
                 response = _refused(refusal, request, rpc)
             except ClientDisconnect:
                 return
-            if response.media_type == _A2A_JSON and _speaks_plain_json(request):
+            if response.media_type == _A2A_JSON and not _names_a2a_json(request):
                 response.headers["content-type"] = "application/json"
             await response(request.scope, request.receive, send)
         finally:
@@ -132,6 +136,9 @@ class Guard:
         request.parsed = _parse(request.content)
 
     async def _answer(self, request: Checked, endpoint: Endpoint) -> Response:
+        if not (known := _VERSIONS.fullmatch(version_of(request))):  # The SDK checks the major.
+            raise Refusal(400, "A2A-Version must be 1.0 or 0.3.", -32009)
+        request.version = known[1]
         request.context = context = ServerCallContext()
         context.state.update(
             headers={"a2a-version": request.version}, caller=request.caller, scope=request.scope
@@ -171,10 +178,9 @@ def _parse(body: bytes) -> Any:
     raise Refusal(400, too_deep)
 
 
-def _speaks_plain_json(request: Request) -> bool:
-    """Whether the client names JSON, and not the protocol's own type for it."""
-    named = request.headers.get("accept", "") + request.headers.get("content-type", "")
-    return "application/json" in named and _A2A_JSON not in named
+def _names_a2a_json(request: Request) -> bool:
+    """Version 1.0.0 prescribed `application/json`, so other clients may know nothing else."""
+    return any(_A2A_JSON in request.headers.get(name, "") for name in ("accept", "content-type"))
 
 
 def _refused(refusal: Refusal, request: Checked, rpc: bool) -> Response:
@@ -183,11 +189,12 @@ def _refused(refusal: Refusal, request: Checked, rpc: bool) -> Response:
     if status in (429, 503):
         headers["Retry-After"] = "1"
     details = []
-    if status == 415:
-        kind, reason = "type.googleapis.com/google.rpc.ErrorInfo", "CONTENT_TYPE_NOT_SUPPORTED"
+    if reason := _REASONS.get(refusal.code):
+        kind = "type.googleapis.com/google.rpc.ErrorInfo"
         details.append({"@type": kind, "reason": reason, "domain": "a2a-protocol.org"})
     if not rpc:
-        name = _STATUSES.get(status, "INVALID_ARGUMENT")
+        name = "FAILED_PRECONDITION" if refusal.code == -32009 else "INVALID_ARGUMENT"
+        name = _STATUSES.get(status, name)
         error = {"code": status, "status": name, "message": message, "details": details}
         return Response(encode({"error": error}), status, headers, _A2A_JSON)
     id = request.parsed.get("id") if isinstance(request.parsed, dict) else None

@@ -70,10 +70,13 @@ class Handler(RequestHandler):
             contents = await self._register.contents(task, messages=history != 0)
         return render.task(task, status, contents, self._typed, history, artifacts)
 
-    async def _take(self, params: pb.SendMessageRequest, caller: str, waits: bool = False) -> Task:
+    async def _take(
+        self, params: pb.SendMessageRequest, caller: str, version: str, waits: bool = False
+    ) -> Task:
         webhook = None
         if params.configuration.HasField("task_push_notification_config"):
-            webhook = self.pusher.checked(params.configuration.task_push_notification_config)
+            config = params.configuration.task_push_notification_config
+            webhook = self.pusher.checked(config, version)
         task = await self._intake.take(params.message, caller, waits)
         if webhook:
             await self.pusher.add(task, webhook)
@@ -85,12 +88,12 @@ class Handler(RequestHandler):
         with _Acting(context) as caller:
             history = _history_length(params.configuration)
             waits = not params.configuration.return_immediately
-            task = await self._take(params, caller, waits)
+            task = await self._take(params, caller, _version(context), waits)
             if not waits:
                 await self._dispatcher.begun(task)
                 return await self._show(task, await self._dispatcher.status(task), history)
             status = await self._dispatcher.rest(task)
-            contents = await self._register.contents(task)
+            contents = status.contents or await self._register.contents(task)
             for artifact in contents.artifacts:
                 if artifact.direct and status.state == COMPLETED:
                     return render.message(task, f"{task.id}-reply", artifact.parts)
@@ -101,7 +104,7 @@ class Handler(RequestHandler):
     ) -> AsyncGenerator[Event]:
         with _Acting(context) as caller:
             history = _history_length(params.configuration)
-            task = await self._take(params, caller)
+            task = await self._take(params, caller, _version(context))
             await self._dispatcher.begun(task)
             status = await self._dispatcher.status(task)
             contents = await self._register.contents(task)
@@ -161,7 +164,8 @@ class Handler(RequestHandler):
         self, params: pb.TaskPushNotificationConfig, context: ServerCallContext
     ) -> pb.TaskPushNotificationConfig:
         with _Acting(context) as caller:
-            task, webhook = await self._pushed(params.task_id, caller), self.pusher.checked(params)
+            task = await self._pushed(params.task_id, caller)
+            webhook = self.pusher.checked(params, _version(context))
             await self.pusher.add(task, webhook)
             return as_config(task, webhook)
 
@@ -171,7 +175,7 @@ class Handler(RequestHandler):
         with _Acting(context) as caller:
             task = await self._pushed(params.task_id, caller)
             for webhook in await self.pusher.webhooks(task.id):
-                if webhook.id == params.id:
+                if webhook.id == params.id or (not params.id and _version(context) == "0.3"):
                     return as_config(task, webhook)
             raise TaskNotFoundError("Push notification config not found")
 
@@ -196,6 +200,11 @@ class Handler(RequestHandler):
             if self._cards.extended is None:
                 raise UnsupportedOperationError("This agent has no extended card.")
             return self._cards.addressed(self._cards.extended, context.state["scope"])
+
+
+def _version(context: ServerCallContext) -> str:
+    version: str = context.state["headers"]["a2a-version"]
+    return version
 
 
 def _history_length(

@@ -11,6 +11,7 @@ from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
+from a2a.compat.v0_3.conversions import to_compat_task
 from a2a.types import a2a_pb2 as pb
 from a2a.utils.errors import InvalidParamsError, PushNotificationNotSupportedError
 from google.protobuf.json_format import MessageToDict
@@ -71,7 +72,7 @@ class Pusher:
         if not self._allowed:
             raise PushNotificationNotSupportedError("This server allows no push targets.")
 
-    def checked(self, config: pb.TaskPushNotificationConfig) -> TaskPush:
+    def checked(self, config: pb.TaskPushNotificationConfig, version: str) -> TaskPush:
         self.require()
         auth = config.authentication
         fields = (config.url, config.token, auth.scheme, auth.credentials)
@@ -81,7 +82,7 @@ class Pusher:
                 raise InvalidParamsError(f"A webhook's fields are up to {limit} plain characters.")
         if not self._allows(config.url):
             raise InvalidParamsError("The webhook's URL is not on this server's allow-list.")
-        return TaskPush(config.id or digest(config.url), *fields)
+        return TaskPush(config.id or digest(config.url), *fields, version)
 
     def _allows(self, text: str) -> bool:
         try:
@@ -145,26 +146,26 @@ class Pusher:
             if task := await self._dispatcher.register.find(task_id):
                 status = await self._dispatcher.status(task)
                 while due:
-                    body = encode({"task": MessageToDict(await self._show(task, status))})
+                    shown = await self._show(task, status)
                     ids = [record_of(each, TaskPush).id for each in due]
-                    await asyncio.gather(*(self._deliver(task_id, id, body) for id in ids))
+                    await asyncio.gather(*(self._deliver(shown, id) for id in ids))
                     if status.final:
                         break
                     status = await self._dispatcher.change(task, status)
                     due = await self._tapes.marks(prefix)
         return due
 
-    async def _deliver(self, task_id: str, id: str, body: bytes) -> None:
+    async def _deliver(self, task: pb.Task, id: str) -> None:
         for delay in (0, *RETRY_DELAYS):
             await asyncio.sleep(delay)
-            marked = await self._tapes.marked(_mark(task_id, id))
+            marked = await self._tapes.marked(_mark(task.id, id))
             webhook = record_of(marked, TaskPush) if marked else None
             # It may have been deleted, or stored under an allow-list that has since shrunk.
-            if not (webhook and self._allows(webhook.url)) or await self._post(webhook, body):
+            if not (webhook and self._allows(webhook.url)) or await self._post(webhook, task):
                 return
-        log.warning("a webhook of A2A task %s did not take its notification", task_id)
+        log.warning("a webhook of A2A task %s did not take its notification", task.id)
 
-    async def _post(self, webhook: TaskPush, body: bytes) -> bool:
+    async def _post(self, webhook: TaskPush, task: pb.Task) -> bool:
         """Whether there is no use in trying again."""
         import aiohttp
 
@@ -173,7 +174,12 @@ class Pusher:
             cookie_jar=aiohttp.DummyCookieJar(),
             timeout=aiohttp.ClientTimeout(POST_TIMEOUT),
         )
-        headers = {"Content-Type": "application/a2a+json"}
+        if webhook.version == "0.3":
+            headers = {"Content-Type": "application/json"}
+            body = to_compat_task(task).model_dump_json(by_alias=True, exclude_none=True).encode()
+        else:
+            headers = {"Content-Type": "application/a2a+json"}
+            body = encode({"task": MessageToDict(task)})
         if webhook.token:
             headers["X-A2A-Notification-Token"] = webhook.token
         if webhook.scheme:

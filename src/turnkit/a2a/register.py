@@ -26,6 +26,7 @@ from turnkit.tape import records as r
 from turnkit.tape.entry import Draft, draft
 from turnkit.tape.keeper import Keeper
 from turnkit.tape.store import Append
+from turnkit.turn.admission import announce_first_turn
 
 T = TypeVar("T")
 
@@ -55,10 +56,11 @@ async def artifacts_of(tapes: Tapes, turn_id: str) -> list[r.TaskArtifact]:
     return [record_of(marked, r.TaskArtifact) for marked in found]
 
 
-async def append(tapes: Tapes, tape: str, *drafts: Draft, durable: bool = True) -> None:
-    """Add entries without the lease, all or none."""
+async def append(tapes: Tapes, tape: str, *drafts: Draft, durable: bool = True) -> int:
+    """Add entries without the lease, all or none. Gives the tape's head."""
     head, _ = await tapes.store.append(Append(tape, drafts, durable=durable))
     Keeper.of(tapes.store).notice(tape, head)
+    return head
 
 
 @dataclass(frozen=True, slots=True)
@@ -80,6 +82,12 @@ class Task:
 class Contents:
     messages: list[r.TaskMessage] = field(default_factory=list)
     artifacts: list[r.TaskArtifact] = field(default_factory=list)
+
+    def take(self, record: r.Record | None) -> None:
+        if isinstance(record, r.TaskMessage):
+            self.messages.append(record)
+        elif isinstance(record, r.TaskArtifact):
+            self.artifacts.append(record)
 
 
 class Register:
@@ -123,12 +131,14 @@ class Register:
             entry = draft(opened, marks=(mark, f"{line}{number:012}", self._open_mark(opened)))
             prompt = draft(message, marks=[f"{mark}/message/"])
             try:
-                await append(self.tapes, home, entry, prompt, durable=durable)
+                head = await append(self.tapes, home, entry, prompt, durable=durable)
             except MarkTaken:
                 if earlier := await self.find(opened.id):
                     return earlier, False
                 first = False
             else:
+                if head == 2:  # These two entries are all that the tape has.
+                    announce_first_turn(self.tapes, home, head, opened.id)
                 return Task(opened, home, entry.micros), True
 
     async def add_reply(self, task: Task, reply: r.TaskMessage) -> None:
@@ -160,11 +170,7 @@ class Register:
         found = await self.tapes.marks(f"{_TASK}{task.id}/")
         contents = Contents()
         for marked in sorted(found, key=lambda marked: marked.entry.id):
-            match marked.entry.record():
-                case r.TaskMessage() as message:
-                    contents.messages.append(message)
-                case r.TaskArtifact() as artifact:
-                    contents.artifacts.append(artifact)
+            contents.take(marked.entry.record())
         return contents
 
     async def open_tasks(self, caller: str | None = None) -> Sequence[Task]:

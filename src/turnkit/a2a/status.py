@@ -1,13 +1,14 @@
 """Where a task stands, read from its turn's entries."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
-from turnkit.a2a.register import Register, Task
+from turnkit.a2a.register import Contents, Register, Task, record_of
 from turnkit.core.interactions import QuestionRequest, Request
 from turnkit.core.results import TurnResult
 from turnkit.tape import Entry
 from turnkit.tape import records as r
+from turnkit.turn.board import board_of
 from turnkit.turn.steward import last_bound
 
 # The protocol's names for states, without their prefix.
@@ -30,6 +31,8 @@ class Status:
     requests: tuple[Request, ...] = ()
     """What it waits for now: one request's questions, or else all its approvals."""
     reason: str = ""
+    contents: Contents | None = field(default=None, compare=False)
+    """Set if they are known without reading them."""
 
     @property
     def final(self) -> bool:
@@ -42,6 +45,8 @@ class Status:
 
 async def status_of(register: Register, task: Task) -> Status:
     tapes = register.tapes
+    if (turn := board_of(tapes).live.get(task.id)) and turn.writer.dirty:
+        await turn.writer.flush()  # Its start may not be written yet.
     entry = await last_bound(tapes, task.opened.tape, task.id)
     if entry is None:
         if closed := await register.closing(task):
@@ -57,9 +62,15 @@ async def status_of(register: Register, task: Task) -> Status:
     return Status(state, entry.micros, entry.id, result, questions or requests)
 
 
-def _ending(entry: Entry, result: TurnResult[Any]) -> Status:
+async def ending_of(register: Register, task: Task, contents: Contents) -> Status | None:
+    """The quickest way to the status of a task whose turn has ended."""
+    marked = await register.tapes.marked(r.ENDED + task.id)
+    return _ending(marked.entry, record_of(marked, r.Ended).result, contents) if marked else None
+
+
+def _ending(entry: Entry, result: TurnResult[Any], contents: Contents | None = None) -> Status:
     state, reason = _ENDINGS.get(result.status, FAILED), ""
     if state == FAILED and result.error:  # Its message may quote paths, or a CLI's stderr.
-        advice = " Trying again may help." if result.error.retryable else ""
+        advice = " Sending it under a new messageId may help." if result.error.retryable else ""
         reason = f"The agent failed: {result.error.code}.{advice}"
-    return Status(state, entry.micros, entry.id, result, reason=reason)
+    return Status(state, entry.micros, entry.id, result, (), reason, contents)

@@ -200,6 +200,8 @@ class TaskPush(Value, frozen=True):
     token: str = ""
     scheme: str = ""
     credentials: str = ""
+    version: str = "1.0"
+    """That of the client which set it, and so of what it is posted."""
 
 
 Record = (
