@@ -208,10 +208,10 @@ def test_a_step_encodes_only_what_is_new(wire):
         history += [Message("assistant", f"a{n}"), Message("user", f"u{n}")]
     encoded(wire, history)
     rounds, items = [], wire.items
-    wire.items = lambda round, last: rounds.append(round) or items(round, last)
+    wire.items = lambda round: rounds.append(round) or items(round)
     history += [Message("assistant", "a"), Message("user", "u")]
     assert len(list(outline(encoded(wire, history)))) == 1003
-    assert len(rounds) == 2
+    assert len(rounds) == (2 if wire.mark_last else 1)
 
 
 def test_the_cache_breakpoint_moves_and_the_prefix_stays():

@@ -6,7 +6,7 @@ import os
 from collections.abc import AsyncGenerator, Mapping
 from contextlib import suppress
 from time import monotonic
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 from turnkit.chat.faults import Cut, Fault, refusal
 from turnkit.core.errors import UsageError
@@ -27,6 +27,8 @@ MAX_REPLY_BYTES = 128 * 1024 * 1024
 """The size of one reply on the wire."""
 MAX_REFUSAL_BYTES = 64 * 1024
 """How much of an error's body is read."""
+WATCH_SECONDS = 0.5
+"""How late a stall may be noticed."""
 LINGER = 0.25
 """Seconds to wait, after a reply's last frame, for the end that frees its connection for reuse."""
 
@@ -38,6 +40,12 @@ _open_sessions: set["ClientSession"] = set()
 class Receiver(Protocol):
     async def __call__(self, chunk: bytes, /) -> bool:
         """Take the next bytes of a body, or `b""` at its end. Return whether that is enough."""
+
+
+class _Pool(NamedTuple):
+    session: "ClientSession"
+    scope: AsyncGenerator["ClientSession", None]
+    watchdog: "_Watchdog"
 
 
 class Http:
@@ -55,23 +63,41 @@ class Http:
         self._proxy = proxy
         self._tls = None if certificates is None else _tls(certificates)
         self._routes: dict[str, tuple[URL, URL | None]] = {}
-        self._pools: dict[object, tuple[ClientSession, AsyncGenerator[ClientSession, None]]] = {}
+        self._pools: dict[object, _Pool] = {}
 
     async def post(
         self, url: str, headers: Mapping[str, str], body: bytes, receive: Receiver
     ) -> None:
         """Send a request, and hand the body of a successful response to `receive`."""
-        response = await self._send(url, headers, body)
+        loop = asyncio.get_running_loop()
+        if (pool := self._pools.get(loop)) is None:
+            scope = self._pool(loop)
+            pool = _Pool(await anext(scope), scope, _Watchdog(loop, self.stall_timeout))
+            self._pools[loop] = pool
+        if url not in self._routes:
+            self._routes[url] = route(url, self._proxy)
+        address, proxy = self._routes[url]
+        data = io.BytesIO(body) if len(body) > _WRITTEN_AT_ONCE else body
+        response, wait = None, pool.watchdog.watch()
         try:
+            try:
+                async with wait.headers:
+                    response = await pool.session.post(
+                        address, data=data, headers=headers, proxy=proxy, allow_redirects=False
+                    )
+            except Exception as error:
+                raise self._fault(error) from None
             if response.status >= 300:
-                raise await self._refusal(response)
-            await self._read(response.content, receive)
+                raise await self._refusal(response, wait)
+            await self._read(response.content, wait, receive)
         finally:
-            response.release()  # Closes the connection unless the body has ended.
+            pool.watchdog.waits.discard(wait)
+            if response is not None:
+                response.release()  # Closes the connection unless the body has ended.
 
     async def disconnect(self) -> None:
         if pool := self._pools.get(asyncio.get_running_loop()):
-            await pool[1].aclose()
+            await pool.scope.aclose()
 
     async def _pool(self, loop: object) -> AsyncGenerator["ClientSession", None]:
         """A generator, because `asyncio.run` closes those: no connection outlives its loop."""
@@ -90,45 +116,24 @@ class Http:
             del self._pools[loop]
             await session.close()
 
-    async def _send(self, url: str, headers: Mapping[str, str], body: bytes) -> "ClientResponse":
-        loop = asyncio.get_running_loop()
-        if loop not in self._pools:
-            scope = self._pool(loop)
-            self._pools[loop] = await anext(scope), scope
-        if url not in self._routes:
-            self._routes[url] = route(url, self._proxy)
-        address, proxy = self._routes[url]
-        data = io.BytesIO(body) if len(body) > _WRITTEN_AT_ONCE else body
-        try:
-            async with asyncio.timeout(self.stall_timeout):
-                return await self._pools[loop][0].post(
-                    address, data=data, headers=headers, proxy=proxy, allow_redirects=False
-                )
-        except Exception as error:
-            raise self._fault(error) from None
-
-    async def _read(self, content: "StreamReader", receive: Receiver) -> None:
-        watchdog = _Watchdog(content, self.stall_timeout)
-        size, enough = 0, False
-        try:
-            while not enough:
-                watchdog.waiting_since = monotonic()
-                try:
-                    chunk = await content.readany()
-                except Exception as error:
-                    raise self._fault(error) from None
-                watchdog.waiting_since = None
-                if (size := size + len(chunk)) > MAX_REPLY_BYTES:
-                    raise Fault(f"sent more than {MAX_REPLY_BYTES:,} bytes in one reply")
-                enough = await receive(chunk) or not chunk
-        finally:
-            watchdog.stop()
+    async def _read(self, content: "StreamReader", wait: "_Wait", receive: Receiver) -> None:
+        wait.content, size, enough = content, 0, False
+        while not enough:
+            wait.since = monotonic()
+            try:
+                chunk = await content.readany()
+            except Exception as error:
+                raise self._fault(error) from None
+            wait.since = None
+            if (size := size + len(chunk)) > MAX_REPLY_BYTES:
+                raise Fault(f"sent more than {MAX_REPLY_BYTES:,} bytes in one reply")
+            enough = await receive(chunk) or not chunk
         if not content.is_eof():
             with suppress(Exception):  # The reply is whole, whatever becomes of the connection.
                 async with asyncio.timeout(LINGER):
                     await content.wait_eof()
 
-    async def _refusal(self, response: "ClientResponse") -> Fault:
+    async def _refusal(self, response: "ClientResponse", wait: "_Wait") -> Fault:
         body = bytearray()
 
         async def receive(chunk: bytes) -> bool:
@@ -136,7 +141,7 @@ class Http:
             return len(body) > MAX_REFUSAL_BYTES
 
         with suppress(Fault):  # The status says enough.
-            await self._read(response.content, receive)
+            await self._read(response.content, wait, receive)
         return refusal(response.status, response.headers, bytes(body[:MAX_REFUSAL_BYTES]))
 
     def _fault(self, error: Exception) -> Exception:
@@ -165,34 +170,49 @@ class Http:
         return fault
 
 
-class _Watchdog:
-    """Fails a read that has waited too long, with one timer a reply instead of one a chunk."""
+class _Wait:
+    """One request's wait for its headers, and then for each piece of its content."""
 
-    def __init__(self, content: "StreamReader", timeout: float) -> None:
-        self.waiting_since: float | None = None
+    def __init__(self) -> None:
+        self.began = monotonic()
+        self.since: float | None = self.began
         """`None` while the receiver works: a slow sink is not the server's silence."""
-        self._content, self._timeout = content, timeout
-        self._deadline = monotonic() + MAX_REPLY_SECONDS
-        self._timer: asyncio.TimerHandle | None = None
-        if not content.is_eof():
-            self._sleep(min(timeout, MAX_REPLY_SECONDS))
+        self.headers = asyncio.Timeout(None)
+        self.content: StreamReader | None = None
 
-    def stop(self) -> None:
-        if self._timer:
-            self._timer.cancel()
 
-    def _sleep(self, seconds: float) -> None:
-        self._timer = asyncio.get_running_loop().call_later(seconds, self._check)
+class _Watchdog:
+    """Fails the waits that last too long, with one timer for all requests and their chunks."""
+
+    def __init__(self, loop: asyncio.AbstractEventLoop, timeout: float) -> None:
+        self.waits: set[_Wait] = set()
+        self._loop, self._timeout = loop, timeout
+        self._ticking = False
+
+    def watch(self) -> _Wait:
+        self.waits.add(wait := _Wait())
+        if not self._ticking:
+            self._sleep()
+        return wait
+
+    def _sleep(self) -> None:
+        self._ticking = True
+        self._loop.call_later(min(self._timeout / 10, WATCH_SECONDS), self._check)
 
     def _check(self) -> None:
         now = monotonic()
-        silence = now - (self.waiting_since or now)
-        if now >= self._deadline:
-            self._content.set_exception(Fault(f"did not finish in {MAX_REPLY_SECONDS:g} s"))
-        elif silence >= self._timeout:
-            self._content.set_exception(TimeoutError())
-        else:
-            self._sleep(self._timeout - silence)
+        for wait in self.waits:
+            stalled = wait.since is not None and now - wait.since >= self._timeout
+            if wait.content is None:
+                if stalled and wait.headers.when() is None:
+                    wait.headers.reschedule(0)
+            elif now - wait.began >= MAX_REPLY_SECONDS:
+                wait.content.set_exception(Fault(f"did not finish in {MAX_REPLY_SECONDS:g} s"))
+            elif stalled:
+                wait.content.set_exception(TimeoutError())
+        self._ticking = False
+        if self.waits:
+            self._sleep()
 
 
 def route(url: str, proxy: str | None) -> tuple["URL", "URL | None"]:

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable, Sequence
 from datetime import UTC, datetime, timedelta
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any
 
 import msgspec
@@ -117,11 +117,19 @@ def draft(
     turn_id: str | None = None,
     marks: Sequence[str] = (),
     clears: Sequence[str] = (),
+    payload: bytes = b"",
 ) -> Draft:
+    """`payload` is the record's JSON, for a caller that has it already."""
     if marks or clears:
         marks, clears = tuple(marks), tuple(clears)
         if max(map(len, marks + clears)) > MAX_MARK_LENGTH:
             raise UsageError(f"an id is too long: a mark has at most {MAX_MARK_LENGTH} characters")
-    payload = encode(record)
-    meta = encode(Meta(turn_id, marks, clears))
-    return Draft(KINDS[type(record)], payload, meta, now(), marks, clears)
+        meta = encode(Meta(turn_id, marks, clears))
+    else:
+        meta = _unmarked(turn_id)
+    return Draft(KINDS[type(record)], payload or encode(record), meta, now(), marks, clears)
+
+
+@lru_cache(maxsize=1024)
+def _unmarked(turn_id: str | None) -> bytes:
+    return encode(Meta(turn_id))

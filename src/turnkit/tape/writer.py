@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
+from operator import attrgetter
 from typing import TYPE_CHECKING
 
 from turnkit.core.errors import LeaseLost, StoreError
@@ -23,6 +24,9 @@ class _Waiter:
     durable: bool
     done: asyncio.Future[None]
     refusal: MarkTaken | None = None
+
+
+_is_durable = attrgetter("durable")
 
 
 def _ignore(_: object) -> None:
@@ -64,6 +68,7 @@ class Writer:
         turn_id: str | None = None,
         marks: Sequence[str] = (),
         clears: Sequence[str] = (),
+        payload: bytes = b"",
     ) -> None:
         """Buffer an entry. It is written at the next commit, or soon by itself.
 
@@ -73,7 +78,7 @@ class Writer:
         if self._releasing and not self._failure:
             raise LeaseLost(f"tape {self.name!r} has been released")
         if not self._failure:
-            self._buffer.append(draft(record, turn_id, marks, clears))
+            self._buffer.append(draft(record, turn_id, marks, clears, payload))
 
     async def commit(self) -> None:
         """Return once everything added so far would survive a loss of power."""
@@ -111,7 +116,7 @@ class Writer:
         if self._failure or self._released:
             self._finish(waiters)
             return
-        durable = self._releasing or any(waiter.durable for waiter in waiters)
+        durable = self._releasing or any(map(_is_durable, waiters))
         behind = self._known_head > self.head
         if drafts or behind or self._releasing or (durable and not self._durable):
             durable = durable and bool(drafts or not self._durable)

@@ -87,7 +87,8 @@ class Outlet:
         return watcher
 
     def wake(self) -> None:
-        _release(self._watchers)
+        if self._watchers:
+            _release(self._watchers)
 
 
 def _release(waiters: list[asyncio.Future[None]]) -> None:

@@ -36,9 +36,10 @@ class Redactor:
                 return self._whole.sub(REDACTED, text)
         return text
 
-    def value(self, value: T) -> T:
-        """The value without secrets; the very same object if it holds none."""
-        data = encode(value)  # Far quicker than walking the value, which is seldom needed.
+    def value(self, value: T, data: bytes = b"") -> T:
+        """The value without secrets; the very same object if it holds none. `data` is its JSON."""
+        # Encoding is far quicker than walking the value, which is seldom needed.
+        data = data or encode(value)
         for secret in self._encoded:
             if secret in data:
                 return self._walk(value)

@@ -15,7 +15,7 @@ from turnkit.core.interactions import Defer, Deny, Request
 from turnkit.core.messages import Attachment, Message
 from turnkit.core.results import KeptProcess, Usage
 from turnkit.core.schema import ShapeError
-from turnkit.core.value import to_json
+from turnkit.core.value import encode, to_json
 from turnkit.tape import Entry, Tapes, Writer
 from turnkit.tape import records as r
 from turnkit.tape.view import UNKNOWN_OUTCOME, View, load_view
@@ -39,6 +39,7 @@ if TYPE_CHECKING:
     from turnkit.turn.boundary import Boundary
 
 T = TypeVar("T")
+R = TypeVar("R", bound=r.Record)
 Stop = BaseException | Literal["interrupted", "suspended"]
 
 
@@ -59,6 +60,7 @@ class Turn:
         self.id, self.tape, self.cwd = id, writer.name, cwd
         self.tapes, self.writer, self.ledger = tapes, writer, ledger
         self.options, self.expected, self.parent = options, expected, parent
+        self._callers: list[Turn] = parent.lineage if parent else []
         self.timeout = options.get("timeout", TURN_TIMEOUT)
         self.resumed = ledger.turn_id == id and not ledger.queued
         inherited = parent.redactor.secrets if parent and parent.redactor else ()
@@ -100,7 +102,7 @@ class Turn:
     @property
     def lineage(self) -> list["Turn"]:
         """This turn, and those that it works for."""
-        return [self, *self.parent.lineage] if self.parent else [self]
+        return [self, *self._callers]
 
     @property
     def boundary(self) -> "Boundary | None":
@@ -129,19 +131,22 @@ class Turn:
         deps, caller = self.options.get("deps"), self.options.get("caller")
         return Context(deps, caller, self.tape, self.id, self.cwd, call_id, key, self, describe)
 
-    def record(
-        self, record: r.Record, marks: Sequence[str] = (), clears: Sequence[str] = ()
-    ) -> None:
-        """Append to the tape. It is durable after the next `commit`."""
+    def record(self, record: R, marks: Sequence[str] = (), clears: Sequence[str] = ()) -> R:
+        """Append to the tape, and give what was written. It is durable after the next `commit`."""
         if self._tally and isinstance(record, r.Spent | r.Called):
             marks = (*marks, self._tally.draw(record))
-        cleaned = record if isinstance(record, r.Spent) else self.clean(record)
-        self.writer.add(cleaned, self.id, marks, clears)
+        cleaned, payload = record, encode(record)
+        if self.redactor and (cleaned := self.redactor.value(record, payload)) is not record:
+            payload = encode(cleaned)
+            if isinstance(record, r.Finished):  # So that no later request shows the secret.
+                record = cleaned
+        self.writer.add(cleaned, self.id, marks, clears, payload)
         self.ledger.apply(record, self.id)
         for watcher in self.watchers:
             watcher(cleaned)
         self.records += 1
         self.outlet.wake()
+        return cleaned
 
     async def note(self, event: Notice | PlanUpdated | Retrying) -> None:
         """Report an event that followers of the tape should see as well."""
@@ -184,8 +189,7 @@ class Turn:
         called = self.ledger.running.get(result.call_id)
         if (call := called.call if called else result.call) is None:
             return None
-        self.record(result := self.clean(result))  # Cleaned first, so no later request shows it.
-        return ToolCall.of(call, result.status, result.output)
+        return ToolCall.of(call, result.status, self.record(result).output)
 
     async def write_off(self, repeats: "Callable[[r.Called], bool]") -> None:
         """End the calls that a dead process left running, but for those that will be repeated."""
@@ -269,7 +273,7 @@ class Turn:
             # A stop cancels at the next real wait, and a quick tool might be done before that.
             if turn.stopped or (turn.scope and turn.scope.expired()):
                 raise TurnCancelled("the turn has been stopped")
-        for turn in self.lineage[1:] if calls else ():
+        for turn in self._callers if calls else ():
             turn.record(r.Spent(Usage(), delegated=True, calls=calls))
 
     async def _check_budget(self, budget: Budget, calls: int, *, more: bool) -> None:

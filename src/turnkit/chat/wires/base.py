@@ -3,7 +3,7 @@
 import base64
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from typing import Any, ClassVar
 
 import msgspec
@@ -28,6 +28,8 @@ class Wire(ABC):
     """Fields that turnkit adds unasked, each with the words of a server that refuses it."""
     schema_words: ClassVar[str]
     """The words of a server that refuses to enforce a schema."""
+    mark_last: Callable[[list[Json]], None] | None = None
+    """Changes the items of a history's last round."""
 
     def __init__(self, target: Target, call_id: str) -> None:
         self.target = target
@@ -51,7 +53,7 @@ class Wire(ABC):
         """The request without its history. A field that is `None` is left out."""
 
     @abstractmethod
-    def items(self, round: Round, last: bool) -> list[Json]: ...
+    def items(self, round: Round) -> list[Json]: ...
 
     def opening(self, system: str) -> list[Json]:
         """The items that stand before the history."""
@@ -61,7 +63,7 @@ class Wire(ABC):
         transcript = query.history.encoded.get(self._form)
         if transcript is None:
             transcript = query.history.encoded[self._form] = Transcript(self._call_id)
-        closed, last = transcript.encode(query.history, self.items)
+        closed, last = transcript.encode(query.history, self.items, self.mark_last)
         has_calls = bool(transcript.ids) and not query.tools
         # Tuples compare by identity first, so an unchanged step costs no walk through the tools.
         key = (query.system, query.tools, query.schema, settings, has_calls)
@@ -146,9 +148,7 @@ class Wire(ABC):
 def _ids(history: History) -> Ids:
     ids: Ids
     ids, seen = history.encoded.get(Ids) or (Ids(), 0)
-    for index in range(seen, len(history)):
-        for call in history[index].calls:
-            ids.add(call.id)
+    ids.update([call.id for message in history[seen:] if message.calls for call in message.calls])
     history.encoded[Ids] = ids, len(history)
     return ids
 

@@ -69,10 +69,11 @@ class Completions(Wire):
     def opening(self, system: str) -> list[Json]:
         return [{"role": "system", "content": system}] if system else []
 
-    def items(self, round: Round, last: bool) -> list[Json]:
+    def items(self, round: Round) -> list[Json]:
         items = [self._assistant(round.said)] if round.said else []
         if (user := round.user) and not (round.results or user.attachments):
-            return [*items, {"role": "user", "content": user.text}]
+            items.append({"role": "user", "content": user.text})
+            return items
         shown: list[str | Attachment] = []
         for result in round.results:
             items.append({"role": "tool", "tool_call_id": result.call_id, "content": result.text})
@@ -91,13 +92,11 @@ class Completions(Wire):
 
     def _assistant(self, said: list[Message]) -> Json:
         # "" and not null: OpenAI takes both, and many chat templates fail on null.
-        item: Json = {
-            **self._dialect.unsigned_message,
-            "role": "assistant",
-            "content": "\n\n".join([m.text for m in said if m.text.strip()]),
-        }
+        item: Json = {**self._dialect.unsigned_message, "role": "assistant", "content": ""}
         calls: list[Json] = []
         for message in said:
+            if (text := message.text).strip():
+                item["content"] = f"{item['content']}\n\n{text}" if item["content"] else text
             if not (message.native or message.calls):
                 continue
             own = self.own(message)

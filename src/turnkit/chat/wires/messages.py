@@ -64,7 +64,7 @@ class Messages(Wire):
             fields["system"] = [{"type": "text", "text": query.system, "cache_control": _CACHE}]
         return fields
 
-    def items(self, round: Round, last: bool) -> list[Json]:
+    def items(self, round: Round) -> list[Json]:
         said = [_said(*block) for message in round.said for block in self.blocks(message)]
         heard: list[Json] = [
             {
@@ -77,10 +77,11 @@ class Messages(Wire):
         ]
         if round.user:
             heard += _blocks(round.user)
-        if last:
-            heard[-1]["cache_control"] = _CACHE
         user = {"role": "user", "content": heard}
         return [{"role": "assistant", "content": said}, user] if said else [user]
+
+    def mark_last(self, items: list[Json]) -> None:
+        items[-1]["content"][-1]["cache_control"] = _CACHE
 
 
 def _tool_choice(settings: ModelSettings) -> Json | None:

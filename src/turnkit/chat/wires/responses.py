@@ -64,7 +64,7 @@ class Responses(Wire):
             fields["text"] = {"format": form}
         return fields
 
-    def items(self, round: Round, last: bool) -> list[Json]:
+    def items(self, round: Round) -> list[Json]:
         items = [_said(*block) for message in round.said for block in self.blocks(message)]
         items += (
             {"type": "function_call_output", "call_id": result.call_id, "output": _content(result)}

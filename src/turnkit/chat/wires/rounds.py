@@ -43,7 +43,7 @@ class Ids(set[str]):
 
 
 class Transcript:
-    """A history as one wire's JSON array. Only the last round is encoded more than once."""
+    """A history as one wire's JSON array. Only the last round may be encoded more than once."""
 
     def __init__(self, call_id: re.Pattern[str], unsigned: int = 0) -> None:
         self.ids = Ids()
@@ -55,34 +55,55 @@ class Transcript:
         """Where the last round starts."""
         self._open: list[ToolUse] = []
         """The last round's calls, made valid."""
+        self._last: tuple[int, memoryview] | None = None
+        """Where the last round ended, and its JSON, if the assistant's next words close it so."""
 
     def encode(
-        self, history: History, items: Callable[[Round, bool], list[Any]]
-    ) -> tuple[bytearray, bytes]:
-        """The array's inside, in two pieces. `items` is told whether its round is the last."""
+        self,
+        history: History,
+        items: Callable[[Round], list[Any]],
+        mark: Callable[[list[Any]], None] | None,
+    ) -> tuple[bytearray, memoryview]:
+        """The array's inside, in two pieces. `mark` changes the items of the last round."""
+        if self._last:
+            (end, last), self._last = self._last, None
+            if end < len(history) and history[end].role == "assistant" and _speaks(history[end]):
+                self._close(last)
+                self._start, self._open = end, []
         said: list[Message] = []
         heard: list[Message] = []
         closed: list[Any] = []
-        for index in range(self._start, len(history)):
-            message = history[index]
+        for index, message in enumerate(history[self._start :], self._start):
             if message.role != "assistant":
                 if message.role == "tool" or message.attachments or message.text.strip():
                     heard.append(message)
-            elif message.calls or message.text.strip():
+            elif _speaks(message):
                 if heard or not (said or closed or self._closed):  # A user must speak first.
-                    closed += items(self._round(said, heard), False)
+                    closed += items(self._round(said, heard))
                     self._start, self._open, said, heard = index, [], [], []
                 said.append(replace(message, native=None) if index < self._unsigned else message)
         if closed:
-            self._closed += memoryview(encode(closed))[1:-1]
-            self._closed += b","
-        return self._closed, encode(items(self._round(said, heard), True))[1:-1]
+            self._close(memoryview(encode(closed))[1:-1])
+        final = items(self._round(said, heard))
+        if mark:
+            mark(final)
+        last = memoryview(encode(final))[1:-1]
+        self._last = (len(history), last) if heard and not mark else None
+        return self._closed, last
+
+    def _close(self, rounds: memoryview) -> None:
+        self._closed += rounds
+        self._closed += b","
 
     def _round(self, said: list[Message], heard: list[Message]) -> Round:
-        if len(said) == len(heard) == 1 and not said[0].calls:
-            [user] = heard
-            if user.role == "user" and not user.attachments:
-                return Round(said, [], user)  # Most of a long conversation needs no repair.
+        if len(said) == len(heard) == 1 and not self._open:  # Most rounds need no repair.
+            calls, [answer] = said[0].calls, heard
+            if not calls and answer.role == "user" and not answer.attachments:
+                return Round(said, [], answer)
+            if len(calls) == 1 and answer.role == "tool" and answer.call_id == calls[0].id:
+                self._open.append(self._valid(calls[0]))
+                if self._open[0] == calls[0] and answer.text.strip():
+                    return Round(said, heard, None)
         answers: dict[str | None, list[Message]] = {}
         for message in heard:
             if message.role == "tool":
@@ -112,6 +133,10 @@ class Transcript:
             arguments = "{}"
         call_id = self.ids.claim(call.id, bool(self._call_id.fullmatch(call.id)))
         return ToolUse(call_id, _NOT_IN_NAMES.sub("_", call.name)[:64] or "unnamed", arguments)
+
+
+def _speaks(message: Message) -> bool:
+    return bool(message.calls or message.text.strip())
 
 
 def _merged(messages: Sequence[Message]) -> Message:

@@ -23,6 +23,11 @@ class Frames:
             rest = chunk[cut:]
             chunk = b"".join((*self._partial, chunk[:cut]))
             self._partial = [rest] if rest else []
+        if chunk[:6] == b"data: " and not self._data and b"\r" not in chunk:
+            events = chunk[6:].split(b"\n\ndata: ")
+            if chunk[-2:] == b"\n\n" and chunk.count(b"\n") == 2 * len(events):
+                self._stray = None  # Each event is one line, as nearly always.
+                return list(filter(None, map(bytes.strip, events)))
         if self._stray == []:
             chunk = chunk.removeprefix(codecs.BOM_UTF8)
 

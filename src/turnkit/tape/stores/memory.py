@@ -6,16 +6,17 @@ import os
 import threading
 import time
 from bisect import bisect_left, bisect_right, insort
-from collections import OrderedDict
+from collections import OrderedDict, defaultdict
 from collections.abc import Awaitable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from itertools import islice
+from itertools import chain, islice
 from typing import TypeVar
 
 from turnkit.core.errors import NotFound
 from turnkit.tape.entry import Draft, Entry, now
 from turnkit.tape.records import PENDING
 from turnkit.tape.store import (
+    END,
     Append,
     Appended,
     Found,
@@ -67,7 +68,7 @@ class _Tape:
     expires: float = 0.0
     deleted: bool = False
     entries: list[Entry] = field(default_factory=list)
-    ids_by_kind: dict[str, list[int]] = field(default_factory=dict)
+    ids_by_kind: dict[str, list[int]] = field(default_factory=lambda: defaultdict(list))
     words: dict[int, frozenset[str]] = field(default_factory=dict)
     """Of each entry that a search has passed, by id."""
     marks: set[str] = field(default_factory=set)
@@ -92,6 +93,8 @@ class _Tape:
     def select(self, last: int, query: Query) -> Iterable[Entry]:
         after, last = max(query.after, self.base), min(last, query.before - 1)
         step = -1 if query.newest_first else 1
+        if query.kinds is None and query.limit == query.until == -query.since == END:
+            return self.entries[after - self.base : max(last - self.base, 0)][::step]
         ids: Iterable[int] = range(after + 1, last + 1)[::step]
         if query.kinds is not None:
             runs = [
@@ -192,7 +195,7 @@ class MemoryStore:
         with self._lock:
             lineage = self._get(name).lineage(query.after)
             parts = lineage if query.newest_first else reversed(list(lineage))
-            entries = (entry for tape, last in parts for entry in tape.select(last, query))
+            entries = chain.from_iterable(tape.select(last, query) for tape, last in parts)
             return _done(list(islice(entries, query.limit)))
 
     def marks(
@@ -271,7 +274,7 @@ class MemoryStore:
     def _add(self, tape: _Tape, drafts: Sequence[Draft]) -> None:
         for id, each in enumerate(drafts, tape.head + 1):
             tape.entries.append(entry := each.numbered(id))
-            tape.ids_by_kind.setdefault(each.kind, []).append(id)
+            tape.ids_by_kind[each.kind].append(id)
             for mark in each.clears:
                 self._unmark(mark)
             for mark in each.marks:
