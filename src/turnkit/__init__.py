@@ -27,7 +27,7 @@ _EXPORTS = {
     "core.messages": "File Image Message",
     "core.results": "TurnResult Usage",
     "core.value": "to_json",
-    "fleet.batch": "BatchReport Job run_batch",
+    "fleet.batch": "BatchReport Job read_jobs run_batch",
     "kit": "Kit build",
     "policy": "Policy",
     "process.sandboxes": "Sandbox SandboxBackend SandboxError",

@@ -58,6 +58,7 @@ from turnkit.core.results import Usage as Usage
 from turnkit.core.value import to_json as to_json
 from turnkit.fleet.batch import BatchReport as BatchReport
 from turnkit.fleet.batch import Job as Job
+from turnkit.fleet.batch import read_jobs as read_jobs
 from turnkit.fleet.batch import run_batch as run_batch
 from turnkit.kit import Kit as Kit
 from turnkit.kit import build as build

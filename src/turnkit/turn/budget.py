@@ -1,5 +1,6 @@
 """Caps on tokens, cost and tool calls."""
 
+import asyncio
 import re
 import time
 from dataclasses import dataclass, field
@@ -60,6 +61,7 @@ class Tally:
     calls: int = 0
     _counted: set[str] = field(default_factory=set)
     _read_at: float = CLOCK_SKEW
+    _reading: asyncio.Lock = field(default_factory=asyncio.Lock)
 
     @property
     def _prefix(self) -> str:
@@ -72,20 +74,22 @@ class Tally:
         return mark
 
     def _count(self, mark: str, record: r.Record | None) -> None:
-        if mark not in self._counted:
-            self._counted.add(mark)
-            self.calls += record.calls if isinstance(record, r.Spent) else 1
-            if isinstance(record, r.Spent):
-                self.usage += record.usage
+        self._counted.add(mark)
+        self.calls += record.calls if isinstance(record, r.Spent) else 1
+        if isinstance(record, r.Spent):
+            self.usage += record.usage
 
     async def refresh(self, tapes: Tapes) -> None:
-        now = time.time()
-        if now - self._read_at < REFRESH_INTERVAL:
-            return
+        async with self._reading:  # The turns that share it share one read too.
+            if (now := time.time()) - self._read_at >= REFRESH_INTERVAL:
+                await self._read(tapes, now)
+
+    async def _read(self, tapes: Tapes, now: float) -> None:
         after = floor = self._prefix + id_floor(self._read_at - CLOCK_SKEW)
         while page := await tapes.marks(self._prefix, after=after, limit=_PAGE):
             for marked in page:
-                self._count(marked.mark, marked.entry.record())
+                if marked.mark not in self._counted:
+                    self._count(marked.mark, marked.entry.record())
             after = page[-1].mark
         self._read_at = max(self._read_at, now)
         self._counted = {mark for mark in self._counted if mark > floor}
