@@ -60,6 +60,7 @@ def test_a_mistake_is_named(name, options, message):
 
 
 THIRD_PARTY = """
+from pathlib import Path
 import turnkit as tk
 
 class Greeter(tk.Hooks):
@@ -69,12 +70,17 @@ class Greeter(tk.Hooks):
     def tools(self):
         return [tk.tool(lambda: self.text, name="greet")]
 
+class Audit(tk.Hooks):
+    def __init__(self, file: Path, label: str):
+        self.given = file, label
+
 def nothing():
     return 3
 """
 ENTRY_POINTS = """
 [turnkit.plugins]
 greeter = acme_plugins:Greeter
+audit = acme_plugins:Audit
 nothing = acme_plugins:nothing
 broken = acme_missing:Plugin
 web = acme_plugins:Greeter
@@ -103,6 +109,12 @@ async def test_a_third_party_plugin_is_imported_only_when_named(build, model):
     model.play(Use("greet"), "Done.")
     await build(hooks=load("greeter", {"greeting": "ho", "times": 2})).agent.run("Go.")
     assert model.requests[-1].results == ["hoho"]
+
+
+@pytest.mark.usefixtures("installed")
+def test_an_option_that_is_a_path_starts_at_the_given_folder(tmp_path):
+    audit = load("audit", {"file": "logs/a", "label": "logs/a"}, tmp_path)
+    assert audit.given == (tmp_path / "logs/a", "logs/a")
 
 
 @pytest.mark.usefixtures("installed")

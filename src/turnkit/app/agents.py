@@ -143,7 +143,21 @@ async def choose(config: Config, flags: AgentFlags, last: Started | None = None)
     confined = last and last.settings.get("sandbox")
     if confined and spec.kind != "remote" and config.first_of(spec).sandbox is None:
         spec |= AgentConfig(sandbox=confined)  # Forgetting a flag must not lift the boundary.
+    if flags.sandbox:
+        _check_delegates(config, spec, tk.Sandbox.of(flags.sandbox))
     return Choice(config, name, spec | flags.overlay())
+
+
+def _check_delegates(config: Config, spec: AgentConfig, sandbox: "tk.Sandbox") -> None:
+    """A delegate takes its caller's sandbox only if it has none. Replacing one could widen it."""
+    for name, delegate in config.delegates_of(spec):
+        own = delegate.sandbox is not None and tk.Sandbox.of(delegate.sandbox) != sandbox
+        if own or delegate.kind == "remote":
+            why = "has another sandbox" if own else "is remote"
+            raise tk.UsageError(
+                f"--sandbox cannot bind the delegate {name}, which {why}: "
+                "give each agent its sandbox in the config"
+            )
 
 
 async def _base(config: Config, flags: AgentFlags, last: Started | None) -> tuple[str, AgentConfig]:

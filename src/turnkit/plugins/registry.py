@@ -1,7 +1,9 @@
 """Plugins by name, with options from a config file."""
 
 import inspect
+import os
 from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
 from types import UnionType
 from typing import Any, Literal, Union, get_args, get_origin
 
@@ -28,11 +30,14 @@ PACKAGED = {
 }
 
 
-def load(name: str, options: Mapping[str, Any] | None = None) -> Hooks:
-    """Make a packaged plugin, or one that an installed distribution registers under this name."""
+def load(name: str, options: Mapping[str, Any] | None = None, folder: str | Path = ".") -> Hooks:
+    """Make a packaged plugin, or one that an installed distribution registers under this name.
+
+    An option whose type is `Path` starts at `folder`.
+    """
     make = getattr(plugins, PACKAGED[name]) if name in PACKAGED else _installed(name)
     try:
-        plugin = make(**_checked(make, options or {}))
+        plugin = make(**_checked(make, options or {}, folder))
     except MissingExtra:
         raise
     except UsageError as error:
@@ -63,7 +68,9 @@ def _installed(name: str) -> Callable[..., object]:
     return make
 
 
-def _checked(make: Callable[..., object], options: Mapping[str, Any]) -> dict[str, Any]:
+def _checked(
+    make: Callable[..., object], options: Mapping[str, Any], folder: str | Path
+) -> dict[str, Any]:
     try:
         parameters = inspect.signature(make, eval_str=True).parameters.values()
     except NameError:  # An annotation names a type that is imported only for type checkers.
@@ -77,16 +84,21 @@ def _checked(make: Callable[..., object], options: Mapping[str, Any]) -> dict[st
             if parameter.default is parameter.empty:
                 raise UsageError(f"the option {name!r} is required")
         elif parameter.annotation is not parameter.empty:
-            checked[name] = _converted(name, options[name], parameter.annotation)
+            checked[name] = _converted(name, options[name], parameter.annotation, folder)
     return checked
 
 
-def _converted(name: str, value: object, annotation: Any) -> object:
+def _converted(name: str, value: object, annotation: Any, folder: str | Path) -> object:
     """Types matter here: `allow_private = "false"` would otherwise be true."""
+
+    def as_path(kind: type, given: object) -> object:
+        is_path = kind is Path and isinstance(given, str)
+        return Path(folder, os.path.expanduser(str(given))) if is_path else given
+
     mistakes = []
     for choice in _choices(annotation):
         try:
-            return msgspec.convert(value, choice)
+            return msgspec.convert(value, choice, dec_hook=as_path)
         except msgspec.ValidationError as mistake:
             mistakes.append(str(mistake))
         except (TypeError, NameError):  # No type of plain data, so the plugin must check it.

@@ -62,7 +62,7 @@ class Skill:
 class Skills(Hooks):
     """Each of `folders` is a skill or holds skills. A relative one starts at the turn's folder."""
 
-    def __init__(self, folders: Sequence[str] | Sequence[Path] | str | Path | None = None) -> None:
+    def __init__(self, folders: Sequence[Path] | Sequence[str] | Path | str | None = None) -> None:
         given = [folders] if isinstance(folders, str | Path) else folders
         self._folders = [Path(each).expanduser() for each in (FOLDERS if given is None else given)]
         if given is not None:

@@ -7,7 +7,16 @@ from msgspec import field
 from msgspec.structs import replace
 
 import turnkit as tk
-from turnkit.app.config.sections import Count, Mistake, Seconds, Secret, Section, Text
+from turnkit.app.config.sections import (
+    Count,
+    Mistake,
+    Option,
+    Program,
+    Seconds,
+    Secret,
+    Section,
+    Text,
+)
 
 EMBEDDED = "embedded"
 
@@ -35,7 +44,7 @@ class PluginConfig(Section, frozen=True):
     name: Text
     use: Text | None = None
     """The plugin, if `name` only labels one of several uses of it."""
-    options: dict[str, Any] = field(default_factory=dict)
+    options: dict[str, Option] = field(default_factory=dict)
 
 
 class PolicyConfig(Section, frozen=True):
@@ -99,7 +108,7 @@ class AgentConfig(Section, frozen=True):
     plugins: tuple[Text, ...] | None = None
     delegates: tuple[Text, ...] | None = None
     max_steps: Count | None = None
-    executable: Text | None = None
+    executable: Program | None = None
     trust_project: bool | None = None
 
     @property
@@ -133,10 +142,8 @@ class AgentConfig(Section, frozen=True):
         if self.fallback == ():
             raise Mistake(".fallback", "name at least one agent")
         if self.sandbox is not None:
-            from turnkit.process.sandboxes import Sandbox
-
             try:
-                Sandbox.of(self.sandbox)
+                tk.Sandbox.of(self.sandbox)
             except tk.UsageError as error:
                 raise Mistake(".sandbox", str(error)) from None
 
@@ -149,6 +156,13 @@ class AgentConfig(Section, frozen=True):
         if self.kind == "remote":  # It works in a folder of its own.
             changes.pop("workspace", None)
         return replace(self, **changes)
+
+    def under(self, above: "AgentConfig") -> Self:
+        """This agent as it works for another, with that one's folder and sandbox by default."""
+        if self.kind in ("remote", "fallback"):  # A chain passes `above` on to its agents.
+            return self
+        sandbox = above.sandbox if self.sandbox is None else self.sandbox
+        return replace(self, workspace=self.workspace or above.workspace, sandbox=sandbox)
 
     @property
     def for_members(self) -> "AgentConfig":

@@ -1,6 +1,5 @@
 """The one place where the command makes agents."""
 
-import os
 from collections.abc import AsyncIterator, Iterable, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from typing import Any
@@ -12,6 +11,7 @@ from turnkit.app.config.sections import Mistake, Secret
 
 _CODING = ("workspace", "planner")
 """The plugins that give the embedded loop what a CLI has of its own."""
+_NOBODY = AgentConfig()
 
 
 class Agents(dict[str, "tk.Agent"]):
@@ -27,16 +27,15 @@ class Agents(dict[str, "tk.Agent"]):
         super().__init__()
         self.config, self.runtime, self.tapes = config, runtime, runtime.tapes
         self._owned, self._common = owned, hooks
-        self._shared: dict[str, tk.Agent] = {}
+        self._shared: dict[tuple[str, str], tk.Agent] = {}
         self.temporal = config.temporal.make() if config.temporal else None
 
-    def make(self, name: str, spec: AgentConfig | None = None) -> "tk.Agent":
-        """One more agent, closed with the rest: the config's of this name, or one from `spec`."""
-        spec = spec or self.config.named(name)
-        spec.check()
+    def make(self, name: str, spec: AgentConfig, above: AgentConfig = _NOBODY) -> "tk.Agent":
+        """One more agent, closed with the rest. `above` is the one that it works for."""
+        (spec := spec.under(above)).check()
         try:
-            agent = self._make(name, spec)
-            if self.temporal and _on_workers(spec, self.config.agents.get(name), self.tapes):
+            agent = self._chain(name, spec, above) if spec.fallback else self._make(name, spec)
+            if self.temporal and self._on_workers(name, spec):
                 self.temporal.adopt(agent)
             return agent
         except tk.MissingExtra:
@@ -46,15 +45,25 @@ class Agents(dict[str, "tk.Agent"]):
                 raise
             raise Mistake(f"{self.config.path}: agents.{name}", str(error)) from None
 
+    def _on_workers(self, name: str, spec: AgentConfig) -> bool:
+        """Workers know only the config's agents, and would ignore a flag's model or sandbox."""
+        in_memory = not self.tapes.explicit or self.config.store.startswith("memory:")
+        if (configured := self.config.agents.get(name)) is None or in_memory:
+            return False
+        fixed = set(spec.__struct_fields__) - {"workspace", "policy", "budget", "timeout"}
+        return all(getattr(spec, key) == getattr(configured, key) for key in fixed)
+
+    def _chain(self, name: str, spec: AgentConfig, above: AgentConfig) -> "tk.Agent":
+        first = self.config.first_of(spec).under(above)
+        members = (
+            self.make(each, (self.config.named(each) | spec.for_members).under(first), above)
+            for each in spec.fallback or ()
+        )
+        chain = tk.Fallback(*members, name=name)
+        self._owned.push_async_callback(chain.stop_turns)
+        return chain
+
     def _make(self, name: str, spec: AgentConfig) -> "tk.Agent":
-        if spec.kind == "fallback":
-            members = (
-                self.make(each, self.config.named(each) | spec.for_members)
-                for each in spec.fallback or ()
-            )
-            chain = tk.Fallback(*members, name=name)
-            self._owned.push_async_callback(chain.stop_turns)
-            return chain
         if spec.kind == "remote":
             from turnkit.a2a import RemoteAgent
 
@@ -75,8 +84,9 @@ class Agents(dict[str, "tk.Agent"]):
             hooks=self._hooks(spec, secrets),
         )
         if spec.kind == "cli":
-            executable = spec.executable and os.path.expanduser(spec.executable)
-            own = _given(model=spec.model, executable=executable, trust_project=spec.trust_project)
+            own = _given(
+                model=spec.model, executable=spec.executable, trust_project=spec.trust_project
+            )
             agent = self.runtime.agent(spec.provider or "", **own, **shared)
             self._owned.push_async_callback(agent.stop_turns)  # Before its plugins are closed.
             return agent
@@ -116,17 +126,17 @@ class Agents(dict[str, "tk.Agent"]):
     def _hooks(self, spec: AgentConfig, secrets: list[str]) -> "list[tk.Hooks]":
         from turnkit.plugins import load
 
-        hooks = [*self._common]
+        hooks, folder = [*self._common], self.config.path.parent if self.config.path else "."
         for plugin in self._plugins(spec):
             if (plugin.use or plugin.name) == "delegate":
                 raise tk.UsageError('to delegate, give the agent delegates = ["NAME"]')
-            made = load(plugin.use or plugin.name, _revealed(plugin.options, secrets))
+            made = load(plugin.use or plugin.name, _revealed(plugin.options, secrets), folder)
             self._owned.push_async_callback(made.close)
             # A remote agent has its own tools, so those meant for every agent pass it by.
             if spec.kind != "remote" or spec.plugins is not None or not list(made.tools()):
                 hooks.append(made)
         if spec.delegates:
-            hooks.append(load("delegate", self._delegation(spec.delegates)))
+            hooks.append(load("delegate", self._delegation(spec.delegates, spec)))
         return [*hooks, tk.Redact(*secrets)] if secrets else hooks
 
     def _plugins(self, spec: AgentConfig) -> list[PluginConfig]:
@@ -137,18 +147,18 @@ class Agents(dict[str, "tk.Agent"]):
             names = [*coding, *(name for name in listed if name not in _CODING)]
         return [listed.get(name, PluginConfig(name)) for name in dict.fromkeys(names)]
 
-    def _delegation(self, names: tuple[str, ...]) -> dict[str, Any]:
+    def _delegation(self, names: tuple[str, ...], above: AgentConfig) -> dict[str, Any]:
         described = {name: self.config.named(name).description for name in names}
         return {
-            "agents": {name: self.shared(name) for name in names},
+            "agents": {name: self.shared(name, above) for name in names},
             "descriptions": {name: text for name, text in described.items() if text},
         }
 
-    def shared(self, name: str) -> "tk.Agent":
-        """The config's agent of this name, made once."""
-        if name not in self._shared:
-            self._shared[name] = self.make(name)
-        return self._shared[name]
+    def shared(self, name: str, above: AgentConfig = _NOBODY) -> "tk.Agent":
+        """The config's agent of this name, made once for each folder and sandbox above it."""
+        if (key := (name, repr((above.workspace, above.sandbox)))) not in self._shared:
+            self._shared[key] = self.make(name, self.config.named(name), above)
+        return self._shared[key]
 
 
 @asynccontextmanager
@@ -174,16 +184,6 @@ async def open_agents(
         for name in config.agents if names is None else names:
             agents[name] = agents.shared(name)
         yield agents
-
-
-def _on_workers(spec: AgentConfig, configured: AgentConfig | None, tapes: "tk.Tapes") -> bool:
-    """Workers know only the config's agents, and would ignore a model or a sandbox from a flag."""
-    from turnkit.tape.stores.memory import MemoryStore
-
-    if configured is None or isinstance(tapes.store, MemoryStore):
-        return False
-    fixed = set(spec.__struct_fields__) - {"workspace", "policy", "budget", "timeout"}
-    return all(getattr(spec, key) == getattr(configured, key) for key in fixed)
 
 
 def _given(**options: Any) -> dict[str, Any]:

@@ -1,7 +1,7 @@
 """The whole config, and the checks between its tables."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
 from typing import Any
@@ -89,6 +89,18 @@ class Config(Tables, frozen=True):
     def first_of(self, agent: AgentConfig) -> AgentConfig:
         """The agent itself or, for a chain, the one that is tried first."""
         return self.named(agent.fallback[0]) | agent.for_members if agent.fallback else agent
+
+    def delegates_of(self, agent: AgentConfig) -> Iterator[tuple[str, AgentConfig]]:
+        """Each agent that it may give a task to, at any depth. A chain stands for its agents."""
+        waiting, seen = [agent], set[str]()
+        while waiting:
+            above = waiting.pop()
+            waiting += map(self.named, above.fallback or ())
+            for name in sorted({*(above.delegates or ())} - seen):
+                seen.add(name)
+                waiting.append(spec := self.named(name))
+                for each in spec.fallback or (name,):
+                    yield each, self.named(each) | spec.for_members
 
     def turn_options(self, agent: str | AgentConfig) -> dict[str, Any]:
         """The `budget` and `timeout` that an agent sets, as keywords for `run` or `a2a.app`."""

@@ -16,6 +16,8 @@ MAX_SECRET_BYTES = 64 * 1024
 Text = Annotated[str, msgspec.Meta(min_length=1)]
 Count = Annotated[int, msgspec.Meta(ge=1)]
 Seconds = Annotated[float, msgspec.Meta(gt=0, le=1e9)]
+Program = Annotated[Text, "a path if it has a slash, as in a shell"]
+Option = Annotated[Any, "any data, in which text that begins with ./, ../ or ~/ is a path"]
 
 
 class Mistake(tk.UsageError):
@@ -95,8 +97,10 @@ def _read(value: Any, kind: Any, folder: Path) -> Any:
         choices = [choice for choice in args if choice is not NoneType]
         fitting = [choice for choice in choices if _is_table(choice) == isinstance(value, dict)]
         return _read(value, (fitting or choices)[0], folder)
-    if kind is Any:
-        return _untyped(value, folder)
+    if kind in (Any, Option):
+        return _untyped(value, kind, folder)
+    if kind is Program and isinstance(value, str) and "/" in value:
+        return str(_read(value, Path, folder))
     if kind is Path:
         return Path(os.path.abspath(folder / os.path.expanduser(msgspec.convert(value, Text))))
     if kind is Secret and not isinstance(value, dict):
@@ -131,15 +135,17 @@ def _is_table(kind: Any) -> bool:
     return get_origin(kind) is dict or (isinstance(kind, type) and issubclass(kind, msgspec.Struct))
 
 
-def _untyped(value: Any, folder: Path) -> Any:
+def _untyped(value: Any, kind: Any, folder: Path) -> Any:
     """Data that someone else checks, such as a plugin's options. A secret may be anywhere in it."""
     match value:
         case {"env": str(), **rest} | {"file": str(), **rest} if not rest:
             return _read(value, Secret, folder)
         case dict():
-            return _read(value, dict[str, Any], folder)
+            return _read(value, dict[str, kind], folder)
         case list():
-            return list(_read(value, tuple[Any, ...], folder))
+            return list(_read(value, tuple[kind, ...], folder))
+        case str() if kind is Option and value.startswith(("./", "../", "~/")):
+            return os.path.join(folder, os.path.expanduser(value.removeprefix("./")))
     return value
 
 
