@@ -260,6 +260,79 @@ def test_a_named_agent_delegates_waits_and_is_resumed_through_the_config(turnkit
     assert turnkit.json("tape", "list") == []
 
 
+def test_a_delegate_works_in_the_folder_and_the_sandbox_of_the_flags(turnkit, model, repo):
+    table = f'model = "scripted"\nbase_url = "{model.base_url}"\n'
+    (path := turnkit.home / "c.toml").write_text(
+        f'[agents.lead]\n{table}delegates = ["any"]\n[agents.any]\nfallback = ["coder"]\n'
+        f"[agents.coder]\n{table}"
+    )
+    model.play(Use("ask_any", prompt="Write."), Shell("pwd; touch made; echo $?"), "No.", "Done.")
+    away = {"cwd": turnkit.home, "env": {"TURNKIT_CONFIG": str(path)}}
+    words = "run", "-a", "lead", "-C", repo, "--sandbox", "read-only", "--defer", "Go"
+    result = turnkit.json(*words, status=3, **away)[-1]["result"]
+    turnkit("approve", result["pending"][0]["id"], **away)
+    assert turnkit("resume", result["tape"], **away).stdout == "Done.\n"
+    assert str(repo) in model.requests[2].results[-1]
+    assert "Read-only" in model.requests[2].results[-1]
+    assert not (repo / "made").exists()
+
+
+@pytest.mark.parametrize(
+    ("table", "why"),
+    [("sandbox = 'git'", "has another sandbox"), ("url = 'http://a'", "is remote")],
+)
+def test_a_sandbox_flag_that_cannot_bind_a_delegate_is_refused(own, table, why):
+    own.write_text(
+        "agents.a.delegates = ['b']\nagents.b.fallback = ['c']\nagents.c.delegates = ['d']\n"
+        f"agents.d.{table}"
+    )
+    refused = call("run", "-a", "a", "--sandbox", "read-only", "Go", status=2)
+    assert f"cannot bind the delegate d, which {why}" in refused.stderr
+
+
+async def test_a_chains_later_agents_have_the_first_ones_sandbox_or_their_own(own):
+    own.write_text(
+        """
+        agents.a = { provider = "claude", sandbox = "read-only" }
+        agents.b = { provider = "codex" }
+        agents.c = { provider = "codex", sandbox = "git" }
+        agents.any.fallback = ["a", "b", "c"]
+        """
+    )
+    async with open_agents(load()) as agents:
+        wanted = [*map(tk.Sandbox.of, ("read-only", "read-only", "git"))]
+        assert [each.setup.sandbox for each in agents["any"].agents] == wanted
+        assert agents["b"].setup.sandbox is None
+
+
+def test_paths_of_plugins_and_programs_start_at_the_configs_folder(turnkit, model):
+    (skill := turnkit.home / "conf/skills/release/SKILL.md").parent.mkdir(parents=True)
+    skill.write_text("---\ndescription: Cuts a release.\n---\nTag it.")
+    (path := turnkit.home / "conf/c.toml").write_text(
+        """
+        agents.a = { provider = "claude", executable = "bin/claude", sandbox.hide = ["./.env"] }
+        [[plugins]]
+        name = "skills"
+        options.folders = ["skills"]
+        [[plugins]]
+        name = "mcp"
+        options.servers = {}
+        """
+    )
+    model.play("Hi.")
+    turnkit.run("--config", path, "Go")
+    assert "Cuts a release." in model.requests[0].text
+
+    server = 'servers.s = { command = "./s", args = ["../a.py", ".", "x/y"] }'
+    tables = parse(path.read_text().replace("servers = {}", server), path)
+    assert tables.plugins[1].options["servers"]["s"] == {
+        "command": f"{path.parent}/s",
+        "args": [f"{path.parent}/../a.py", ".", "x/y"],
+    }
+    assert tables.agents["a"].executable == f"{path.parent}/bin/claude"
+    assert tables.agents["a"].sandbox == {"hide": ["./.env"]}
+
+
 def test_a_listed_model_keeps_its_key_on_resume_and_at_its_own_address(turnkit, model, repo):
     write_team(turnkit.home / ".turnkit", model, repo)
     model.play(Shell("touch x"), "Done.", "Coder.")
@@ -288,7 +361,8 @@ def test_a_shell_completes_commands_agents_and_tapes(turnkit, model, repo):
     assert offered("run -a co") == ["coder", "codex"]
     assert offered("resume j") == ["job"]
     assert offered("resume --config missing j") == []
-    assert "_TURNKIT_COMPLETE" in call("completion", "zsh").stdout
+    assert "compinit }\n    compdef" in call("completion", "zsh").stdout
+    assert 'string split -m 1 ","' in call("completion", "fish").stdout
 
 
 def test_the_examples_in_the_docs_are_valid(tmp_path):

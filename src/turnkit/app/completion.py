@@ -43,6 +43,11 @@ def model_names(config: Config) -> Iterable[str]:
 
 
 @_completer
+def schedule_names(config: Config) -> Iterable[str]:
+    return [job.name for job in config.cron]
+
+
+@_completer
 def sandbox_names(config: Config) -> Iterable[str]:
     from turnkit.process.sandboxes import PROFILES
 

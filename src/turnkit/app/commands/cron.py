@@ -7,6 +7,7 @@ import click
 
 import turnkit as tk
 from turnkit.app.agents import Choice
+from turnkit.app.completion import schedule_names
 from turnkit.app.config import Config, config_option
 from turnkit.app.config.sections import unknown
 from turnkit.app.display.text import echo, echo_json, echo_table, json_option, local_time
@@ -49,7 +50,7 @@ def _cells(row: dict[str, Any]) -> list[str]:
 
 
 @command.command()
-@click.argument("name")
+@click.argument("name", shell_complete=schedule_names)
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON event a line.")
 @config_option
 @asynchronous
