@@ -157,7 +157,6 @@ def test_each_agent_is_served_behind_a_token_and_logs_keep_no_content(turnkit, c
     _, card = server.request("/agents/other/.well-known/agent-card.json", token="")
     assert (card["name"], card["description"]) == ("other", "Does the rest.")
     assert card["supportedInterfaces"][0]["url"] == f"http://127.0.0.1:{server.port}/agents/other"
-    assert server.request("/.well-known/agent-card.json")[1]["name"] == "helper"
     assert server.send("helper", "Hello.", token="") == 401
     assert server.send("helper", "Hello.", Host="evil.example") == 421
     assert server.request("/agents/helper/approvals", token=ACME)[0] == 403
@@ -175,6 +174,26 @@ def test_each_agent_is_served_behind_a_token_and_logs_keep_no_content(turnkit, c
     server.logged("turn ended", agent="other", caller="owner", error="model_error")
     server.logged("request", route="/agents/helper/message:send", status=401)
     assert not [word for word in ("PRIVATE", ACME, server.token) if word in server.log]
+
+
+def test_the_command_runs_turns_on_a_named_remote_agent_and_on_no_other(turnkit, configure, model):
+    server = Server(turnkit)
+    (path := turnkit.home / "remote.toml").write_text(
+        "".join(
+            f'[agents.{name}]\nurl = "http://127.0.0.1:{server.port}/agents/{name}"\n'
+            'token = { file = ".turnkit/token" }\n'
+            for name in ("other", "mistyped")
+        )
+    )
+    flags = "--config", path, "--store", turnkit.home / "own.db"
+    model.play("One.", "Two.")
+    assert turnkit("run", *flags, "-a", "other", "--tape", "job", "First").stdout == "One.\n"
+    assert turnkit("run", *flags, "--tape", "job", "Second").stdout == "Two.\n"
+    assert "First" in model.requests[-1].text
+    assert server.request("/.well-known/agent-card.json")[0] == 404
+    assert "404" in turnkit("run", *flags, "-a", "mistyped", "Third", status=1).stderr
+    assert len(model.requests) == 2
+    server.stop()
 
 
 def test_a_signal_drains_and_the_next_start_goes_on(turnkit, configure, model):

@@ -12,7 +12,7 @@ import uvicorn
 from starlette.types import ASGIApp
 from yarl import URL
 
-from turnkit.core.errors import TurnkitError
+import turnkit as tk
 
 CLOSE_TIMEOUT = 2
 """Seconds that open requests get to end, once the turns have drained."""
@@ -24,12 +24,14 @@ def listen(host: str, port: int) -> socket.socket:
         address = socket.getaddrinfo(host, port, family, socket.SOCK_STREAM)[0][4]
         listener = socket.create_server(address, family=family, backlog=socket.SOMAXCONN)
     except (socket.gaierror, UnicodeError):
-        raise TurnkitError(f"cannot listen on {host}: there is no such host") from None
+        raise tk.TurnkitError(f"cannot listen on {host}: there is no such host") from None
     except OSError as error:
         if error.errno == errno.EADDRINUSE:
-            raise TurnkitError(f"port {port} is in use: stop what has it, or give --port") from None
+            raise tk.TurnkitError(
+                f"port {port} is in use: stop what has it, or give --port"
+            ) from None
         why = os.strerror(error.errno or 0).lower()
-        raise TurnkitError(f"cannot listen on {host}, port {port}: {why}") from None
+        raise tk.TurnkitError(f"cannot listen on {host}, port {port}: {why}") from None
     # Connections inherit this. asyncio sets it only on those of sockets that it made.
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     return listener

@@ -11,11 +11,7 @@ from typing import Any
 
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from turnkit.core.events import ToolCall
-from turnkit.core.results import TurnResult
-from turnkit.core.value import to_json
-from turnkit.turn.context import Context
-from turnkit.turn.hooks import Hooks
+import turnkit as tk
 
 MAX_FRAMES = 12
 """The innermost frames of a traceback that are logged."""
@@ -46,7 +42,7 @@ class _Lines(logging.Formatter):
             line["frames"] = [f"{each.filename}:{each.lineno} {each.name}" for each in frames]
         if os.environ.get("TURNKIT_DEBUG") and (record.exc_info or not ours):
             line["text"] = super().format(record)
-        return to_json({name: value for name, value in line.items() if value is not None})
+        return tk.to_json({name: value for name, value in line.items() if value is not None})
 
 
 def start_logging() -> None:
@@ -59,16 +55,16 @@ def start_logging() -> None:
     logging.getLogger("a2a.utils.error_handlers").disabled = True
 
 
-class TurnLog(Hooks):
+class TurnLog(tk.Hooks):
     @contextmanager
-    def around_turn(self, ctx: Context[Any]) -> Iterator[None]:
+    def around_turn(self, ctx: tk.Context[Any]) -> Iterator[None]:
         note("turn resumed" if ctx.turn.resumed else "turn started", **_whose(ctx))
         yield
 
-    async def after_call(self, ctx: Context[Any], call: ToolCall) -> None:
+    async def after_call(self, ctx: tk.Context[Any], call: tk.ToolCall) -> None:
         note("call ended", turn=ctx.turn_id, kind=call.kind, status=call.status)
 
-    async def after_turn(self, ctx: Context[Any], result: TurnResult[Any]) -> None:
+    async def after_turn(self, ctx: tk.Context[Any], result: tk.TurnResult[Any]) -> None:
         if any(turn.stopped == "suspended" for turn in ctx.turn.lineage):
             note("turn suspended", **_whose(ctx))
             return
@@ -84,7 +80,7 @@ class TurnLog(Hooks):
         )
 
 
-def _whose(ctx: Context[Any]) -> dict[str, Any]:
+def _whose(ctx: tk.Context[Any]) -> dict[str, Any]:
     agent = ctx.turn.agent.name
     return {"agent": agent, "turn": ctx.turn_id, "tape": ctx.tape, "caller": ctx.caller}
 

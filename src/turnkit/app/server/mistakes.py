@@ -3,13 +3,13 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+import turnkit as tk
 from turnkit.app.config.sections import Mistake
-from turnkit.core.errors import UsageError
 
 
 @contextmanager
 def at_key(key: str) -> Iterator[None]:
     try:
         yield
-    except UsageError as error:
+    except tk.UsageError as error:
         raise Mistake(f"server.{key}", str(error)) from None

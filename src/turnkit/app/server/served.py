@@ -5,37 +5,36 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any
 
+import turnkit as tk
 from turnkit.app import console
 from turnkit.app.config import Config
 from turnkit.app.config.server import OWNER
-from turnkit.core.errors import NotFound, UsageError
-from turnkit.core.interactions import Defer
 from turnkit.fleet.schedules import Schedule, fire, last_run
-from turnkit.turn.agent import Agent
-from turnkit.turn.handle import TurnHandle
 
 
 @dataclass
 class ServedAgent:
-    agent: Agent
+    agent: tk.Agent
     description: str
     options: dict[str, Any]
     """Its budget and timeout, for every turn whoever begins or resumes it."""
     draining: bool = False
 
-    async def start(self, prompt: str, tape: str | None = None, caller: str = OWNER) -> TurnHandle:
+    async def start(
+        self, prompt: str, tape: str | None = None, caller: str = OWNER
+    ) -> tk.TurnHandle:
         self._check_open()
         return await self.agent.start(
-            prompt, tape=tape, caller=caller, interactions=Defer(), **self.options
+            prompt, tape=tape, caller=caller, interactions=tk.Defer(), **self.options
         )
 
-    async def fire(self, schedule: Schedule) -> TurnHandle:
+    async def fire(self, schedule: Schedule) -> tk.TurnHandle:
         self._check_open()
         return await fire(self.agent, schedule, **self.options)
 
     def _check_open(self) -> None:
         if self.draining:
-            raise UsageError("the server is shutting down")
+            raise tk.UsageError("the server is shutting down")
 
 
 class ServedSchedules:
@@ -51,8 +50,8 @@ class ServedSchedules:
             listed.append(console.Schedule(*row, schedule.next_tick(datetime.now(UTC)), *last))
         return listed
 
-    async def run_now(self, name: str) -> TurnHandle:
+    async def run_now(self, name: str) -> tk.TurnHandle:
         if name not in self._jobs:
-            raise NotFound(f"there is no schedule named {name!r}")
+            raise tk.NotFound(f"there is no schedule named {name!r}")
         schedule, served = self._jobs[name]
         return await served.fire(schedule)

@@ -4,11 +4,13 @@ import asyncio
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 
+from a2a.utils.constants import AGENT_CARD_WELL_KNOWN_PATH as CARD_PATH
 from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 from starlette.routing import BaseRoute, Mount, Route, Router
 
-from turnkit.a2a.server import CARD_PATH, Server
+import turnkit as tk
+from turnkit.a2a import Server
 from turnkit.app.config import Agents, Config
 from turnkit.app.config.sections import Mistake
 from turnkit.app.console import Console, HostGuard
@@ -16,7 +18,6 @@ from turnkit.app.server.logs import AccessLog, note
 from turnkit.app.server.served import ServedAgent, ServedSchedules
 from turnkit.app.server.tokens import Tokens
 from turnkit.app.server.webhook import Notifier, Webhook
-from turnkit.core.errors import StoreError, UsageError
 from turnkit.fleet.schedules import Scheduler
 from turnkit.process.managed import Processes
 
@@ -51,12 +52,12 @@ class Service:
             schedules=ServedSchedules(config, self._agents),
             processes=Processes(),
         )
-        default = self._servers[config.agent or next(iter(agents))]
+        # Clients fall back on the root's card, so among several a mistyped name would reach it.
         routes: list[BaseRoute] = [
             route
             for server in self._servers.values()
             for route in server.routes
-            if route.path != CARD_PATH or server is default
+            if route.path != CARD_PATH or len(agents) == 1
         ]
         guarded = HostGuard(Router([*routes, Mount("", self.console.app)]), hosts)
         # A probe knows the server by its address alone, and learns nothing that needs a guard.
@@ -79,7 +80,7 @@ class Service:
                 drain_timeout=settings.drain_timeout + SUSPEND_TIMEOUT,
                 **served.options,
             )
-        except UsageError as error:
+        except tk.UsageError as error:
             raise Mistake(f"cannot serve {name}", str(error)) from None
 
     async def _alive(self, _: Request) -> Response:
@@ -91,7 +92,7 @@ class Service:
         try:
             async with asyncio.timeout(READY_TIMEOUT):
                 await self._tapes.list(limit=1)
-        except (StoreError, TimeoutError):
+        except (tk.StoreError, TimeoutError):
             return JSONResponse({"status": "the store does not answer"}, 503)
         return JSONResponse({"status": "ready"})
 

@@ -1,6 +1,7 @@
 """Who may use the server."""
 
 import os
+import re
 import secrets
 import shlex
 import tempfile
@@ -8,11 +9,11 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from turnkit.a2a.auth import Caller, checked_token
+import turnkit as tk
+from turnkit.a2a import Caller
 from turnkit.app.config import Secret, home
 from turnkit.app.config.server import OWNER, ServerConfig
 from turnkit.app.server.mistakes import at_key
-from turnkit.core.errors import UsageError
 
 MIN_TOKEN_LENGTH = 16
 """The characters of a token. Nothing slows down someone who guesses."""
@@ -32,7 +33,9 @@ def load_tokens(settings: ServerConfig) -> Tokens:
     if source is None:
         new = _make(path := home() / "token")
         if path.stat().st_mode & 0o077:
-            raise UsageError(f"others can read the token: run chmod 600 {shlex.quote(str(path))}")
+            raise tk.UsageError(
+                f"others can read the token: run chmod 600 {shlex.quote(str(path))}"
+            )
         source = Secret(file=path)
     with at_key("token"):
         owner = _reveal(source)
@@ -40,14 +43,16 @@ def load_tokens(settings: ServerConfig) -> Tokens:
     for number, caller in enumerate(settings.callers, 1):
         with at_key(f"callers[{number}].token"):
             if (token := _reveal(caller.token)) in callers:
-                raise UsageError(f"{callers[token].name!r} has the same token")
+                raise tk.UsageError(f"{callers[token].name!r} has the same token")
         callers[token] = Caller(caller.name, caller.approver)
     return Tokens(owner, callers, source, new)
 
 
 def _reveal(secret: Secret) -> str:
-    if len(token := checked_token(secret.reveal())) < MIN_TOKEN_LENGTH:
-        raise UsageError(f"a token has at least {MIN_TOKEN_LENGTH} characters")
+    if not re.fullmatch(f"[ -~]{{{MIN_TOKEN_LENGTH},}}", token := secret.reveal()):
+        raise tk.UsageError(
+            f"a token has at least {MIN_TOKEN_LENGTH} characters, all printable ASCII"
+        )
     return token
 
 

@@ -15,19 +15,16 @@ from datetime import UTC, datetime
 from typing import Any, Self
 
 import aiohttp
+from yarl import URL
 
-from turnkit.a2a.settings import absolute_url
+import turnkit as tk
 from turnkit.app.config import Secret
 from turnkit.app.config.server import WebhookConfig
 from turnkit.app.server.logs import log, note
 from turnkit.app.server.mistakes import at_key
-from turnkit.core.errors import UsageError
-from turnkit.core.events import Notice
-from turnkit.core.interactions import ApprovalRequest, Request
-from turnkit.core.value import encode
-from turnkit.tape import Marked, Tapes, Writer
+from turnkit.core.interactions import Request
+from turnkit.tape import Marked, Writer
 from turnkit.tape import records as r
-from turnkit.turn.steward import Chores
 
 LOOK_INTERVAL = 1.0
 """Seconds between looks for pending requests, for every thousand of them."""
@@ -52,10 +49,7 @@ class Webhook:
         self.include_input = settings.include_input
         with at_key("webhook.url"):
             url = settings.url.reveal() if isinstance(settings.url, Secret) else settings.url
-            try:
-                self._url = absolute_url("url", url)
-            except UsageError:  # Whose message would quote it.
-                raise UsageError("give an http:// or https:// address with no user name") from None
+            self._url = _address(url)
         with at_key("webhook.secret"):
             self._key = _key(settings.secret.reveal())
 
@@ -84,12 +78,20 @@ class Webhook:
             return type(error).__name__
 
 
+def _address(text: str) -> URL:
+    with suppress(ValueError):
+        url = URL(text.strip())
+        if url.scheme in ("http", "https") and url.host and not (url.user or url.password):
+            return url
+    raise tk.UsageError("give an http:// or https:// address with no user name")
+
+
 def _key(secret: str) -> bytes:
     with suppress(ValueError):
         key = base64.b64decode(secret.removeprefix("whsec_"), validate=True)
         if len(key) >= MIN_KEY_BYTES:
             return key
-    raise UsageError(
+    raise tk.UsageError(
         f"give {MIN_KEY_BYTES} bytes or more in base64: echo whsec_$(openssl rand -base64 32)"
     )
 
@@ -97,16 +99,16 @@ def _key(secret: str) -> bytes:
 class Notifier:
     """Posts inside `async with`. Any number may share a store."""
 
-    def __init__(self, tapes: Tapes, webhook: Webhook, console_url: str) -> None:
+    def __init__(self, tapes: tk.Tapes, webhook: Webhook, console_url: str) -> None:
         self._tapes, self._webhook, self._console_url = tapes, webhook, console_url
-        self._chores = Chores()
 
     async def __aenter__(self) -> Self:
-        self._chores.add(self._keep())
+        self._task = asyncio.create_task(self._keep())
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        await self._chores.finish()
+        self._task.cancel()
+        await asyncio.wait([self._task])
 
     async def _keep(self) -> None:
         count = 0
@@ -157,7 +159,7 @@ class Notifier:
         # Counted first, so that a server that keeps dying does not post for ever.
         record(f"attempt {(attempt := earlier + 1)}", earlier, attempt)
         await writer.commit()
-        outcome = await self._webhook.post(f"msg_{request.id}", encode(message))
+        outcome = await self._webhook.post(f"msg_{request.id}", tk.to_json(message).encode())
         facts: dict[str, Any] = {"request": request.id, "attempt": attempt, "outcome": outcome}
         if isinstance(outcome, int) and 200 <= outcome < 300:
             record("delivered", attempt, _DONE)
@@ -184,7 +186,7 @@ class Notifier:
             "console_url": self._console_url,
         }
         details: dict[str, Any]
-        if isinstance(request, ApprovalRequest):
+        if isinstance(request, tk.ApprovalRequest):
             kind, details = "approval.requested", {"input": request.input}
             data |= {"tool": request.tool_name, "kind": request.kind}
         else:
@@ -205,4 +207,4 @@ def _attempts_if_due(marked: Marked | None) -> int | None:
 
 
 def _entry(text: str) -> r.Noted:
-    return r.Noted(Notice("webhook", text))
+    return r.Noted(tk.Notice("webhook", text))
