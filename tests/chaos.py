@@ -33,6 +33,10 @@ STEPS = 3
 MAX_TAKEOVER = 15
 MAX_DISPATCH = 0.15
 FAULTS = [["kill"], ["pause"], ["postgres"], ["temporal"], ["kill"], ["drain"], ["kill", "pause"]]
+LONE_FAULTS = [["pause"], ["kill"], ["pause"]]
+"""For one turn each: with no other traffic, Temporal may hand it back to the silent worker."""
+OUTAGE = 12
+"""Seconds for which a server is down: longer than a lease and than a heartbeat's timeout."""
 CRON = Schedule("minutely", "* * * * *", "tick", overlap="allow")
 
 
@@ -45,8 +49,8 @@ def reply(request):
 
 
 class Chaos:
-    def __init__(self, deployment):
-        self.site, self.tapes = deployment, deployment.tapes
+    def __init__(self, deployment, outage):
+        self.site, self.tapes, self.outage = deployment, deployment.tapes, outage
         self.tasks, self.problems, self.counts = [], [], Counter()
         self.takeovers = {"kill": [], "pause": []}
 
@@ -54,11 +58,12 @@ class Chaos:
         if not holds:
             self.problems.append(problem)
 
-    async def run(self, turns, waves):
+    async def run(self, waves):
+        """Each wave is a number of turns, and their faults."""
         approving = asyncio.create_task(self.approve())
         try:
-            for number, faults in enumerate(waves):
-                await self.wave(range(number, turns, len(waves)), faults)
+            for turns, faults in waves:
+                await self.wave(range(len(self.tasks), len(self.tasks) + turns), faults)
                 print(f"{len(self.tasks)} turns have ended, after: {', '.join(faults)}", flush=True)
         finally:
             approving.cancel()
@@ -72,9 +77,12 @@ class Chaos:
             await asyncio.sleep(0.5)
 
     async def wave(self, numbers, faults):
+        async def under_way():
+            return sum(map(len, (await self.site.holdings()).values())) >= len(numbers) * 2 / 3
+
         self.site.gate.touch()
         sending = asyncio.gather(*(self.site.send(f"job {n}", server=n) for n in numbers))
-        await until(self.site.holdings)
+        await until(under_way)
         ends = []
         for fault in faults:
             if fault in ("kill", "pause", "drain"):
@@ -130,7 +138,7 @@ class Chaos:
     async def restart(self, name):
         server = getattr(self.site, name)
         await asyncio.to_thread(server.stop)
-        await asyncio.sleep(2)
+        await asyncio.sleep(self.outage)
         await asyncio.to_thread(server.start)
 
     async def taken_over(self, fault, held, when):
@@ -183,8 +191,9 @@ def recorded_by(entry, when):
 
 
 async def break_things(site, turns):
-    began, chaos = datetime.now(UTC), Chaos(site)
-    await chaos.run(turns, FAULTS)
+    began, chaos = datetime.now(UTC), Chaos(site, OUTAGE)
+    sizes = [len(range(n, turns - len(LONE_FAULTS), len(FAULTS))) for n in range(len(FAULTS))]
+    await chaos.run([*zip(sizes, FAULTS, strict=True), *((1, each) for each in LONE_FAULTS)])
     await asyncio.sleep((began + timedelta(minutes=3) - datetime.now(UTC)).total_seconds())
     await chaos.audit_ticks(began)
     print(json.dumps(chaos.counts, indent=2))
@@ -219,7 +228,7 @@ async def measure_costs(site, turns):
                 print(f"{what}: {name} {(cpu - before[name][0]) * 10:.1f}% of a core, {rss} MB")
 
         async def all_at_the_gate():
-            return sum(effect.step == 1 for effect in site.effects()) == turns
+            return sum(effect.step == 1 for effect in site.effects()) >= turns
 
         await steady("idle")
         site.gate.touch()

@@ -17,13 +17,14 @@ from turnkit.fleet.schedules import Schedule
 from turnkit.fleet.temporal import Temporal, TurnReport, Worker, run_turn
 from turnkit.tape import records as r
 from turnkit.testing import Output, Shell, Use
-from turnkit.turn import steward
+from turnkit.turn import dispatch, steward
 from turnkit.turn.admission import Admission
 
 
 @pytest.fixture(autouse=True)
 def _quick_rounds(monkeypatch):
     monkeypatch.setattr(steward, "ROUND_INTERVAL", 0.1)
+    monkeypatch.setattr(dispatch, "UNTAKEN_PATIENCE", 0.1)
 
 
 @pytest.fixture

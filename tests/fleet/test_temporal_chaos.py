@@ -12,8 +12,8 @@ async def test_turns_end_once_whatever_breaks(tmp_path, model):
     model.play(otherwise=reply)
     with PostgresServer() as postgres, TemporalServer() as temporal:  # Its own, to restart.
         async with Deployment(tmp_path, model, postgres, temporal).running() as site:
-            chaos = Chaos(site)
-            await chaos.run(24, [["kill", "pause"], ["postgres", "temporal"]])
+            chaos = Chaos(site, outage=0)
+            await chaos.run([(12, ["kill", "pause"]), (12, ["postgres", "temporal"])])
             assert (chaos.problems, chaos.counts["turns"]) == ([], 24)
             assert chaos.counts["calls cut off, with an unknown outcome"] >= 2
 

@@ -16,10 +16,12 @@ from turnkit.turn.options import TurnOptions
 if TYPE_CHECKING:
     from turnkit.turn.agent import Agent
 
-REDISPATCH_INTERVAL = 60.0
-"""Seconds after which a turn is dispatched again, if no worker has touched its tape."""
-MAX_DISPATCHES = 50
-"""The turns that a steward dispatches in one round."""
+UNTAKEN_PATIENCE = 3.0
+"""Seconds for which a steward sees no worker take a new turn, before it dispatches that again."""
+STILL_PATIENCE = 300.0
+"""Seconds for which any other turn's tape stands still, before it is dispatched again."""
+MAX_WAKES, MAX_REPEATS = 50, 10
+"""What a steward dispatches in a round, for every thousand unfinished turns."""
 
 DELAYED = r.Noted(Notice("dispatch_delayed", "Workers cannot be reached. The turn waits for them."))
 
@@ -65,35 +67,44 @@ class Relay:
     def __init__(self, agent: "Agent") -> None:
         self._agent = agent
         self._due: list[_Due] = []
-        self._sent: dict[str, tuple[int, float]] = {}
-        """For each turn that was dispatched from here: its tape's head then, and the time."""
+        self._looks: dict[str, tuple[int, float]] = {}
+        """For each turn: its tape's head, and when to dispatch it if that has not moved."""
         self._waiting: dict[str, str] = {}
         """The ticket of each turn that waits."""
+        self._reachable = True
 
-    def has_sent(self, id: str, head: int, held: bool) -> bool:
-        return id in self._sent and (held or self._sent[id][0] == head)
+    def can_wait(self, id: str, head: int, held: bool) -> bool:
+        """Whether there is no need to read a turn's tape."""
+        seen, due = self._looks.get(id, (0, 0))
+        return (held or seen == head) and time.monotonic() < due
 
     def note(self, id: str, ticket: str, head: int, last: Entry | None, waits: bool) -> None:
         """`last`: the entry with which the turn last began or parked."""
+        parked = bool(last and last.kind == r.KINDS[r.Ended])
         if waits:
             self._waiting[id] = ticket
+        elif parked or self._looks.get(id, (None,))[0] == head:
+            self._due.append(_Due(id, ticket, head, parked))
         else:
-            self._due.append(_Due(id, ticket, head, bool(last and last.kind == r.KINDS[r.Ended])))
+            patience = STILL_PATIENCE if last and last.payload.get("resumed") else UNTAKEN_PATIENCE
+            self._looks[id] = head, time.monotonic() + patience
 
     async def send(self, unfinished: Set[str]) -> None:
-        stale = time.monotonic() - REDISPATCH_INTERVAL
-        self._sent = {id: sent for id, sent in self._sent.items() if sent[1] > stale}
+        self._looks = {id: look for id, look in self._looks.items() if id in unfinished}
         due, self._due = self._due, []
         # One that was cancelled as it waited has ended without any worker.
         due += (_Due(id, self._waiting[id], 0, True) for id in self._waiting.keys() - unfinished)
-        # By chance, so that several stewards do not all send the same, and no turn is always last.
-        due.sort(key=lambda each: (not each.wake, random.random()))
-        await asyncio.gather(*map(self._send, due[:MAX_DISPATCHES]))
+        random.shuffle(due)  # So that several stewards do not all send the same.
+        scale = 1 + len(unfinished) // 1000
+        wakes = [each for each in due if each.wake][: MAX_WAKES * scale]
+        chosen = wakes + [each for each in due if not each.wake][: MAX_REPEATS * scale]
+        # A dispatcher that is overloaded is not helped by more.
+        await asyncio.gather(*map(self._send, chosen if self._reachable else chosen[:1]))
 
     async def _send(self, due: _Due) -> None:
-        agent = self._agent
-        if agent.dispatcher and await agent.dispatcher.dispatch(
-            agent.name, due.ticket, wake=due.wake
-        ):
-            self._sent[due.id] = due.head, time.monotonic()
+        assert self._agent.dispatcher
+        dispatch = self._agent.dispatcher.dispatch
+        self._reachable = await dispatch(self._agent.name, due.ticket, wake=due.wake)
+        if self._reachable:
+            self._looks[due.id] = due.head, time.monotonic() + STILL_PATIENCE
             self._waiting.pop(due.id, None)

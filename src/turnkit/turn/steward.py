@@ -140,7 +140,7 @@ class Steward:
             held = {tape.name for tape in found if tape.holder}
             for id, marked in idle.items():
                 head, is_held = heads.get(marked.tape, 0), marked.tape in held
-                if (is_held and not try_held) or self._relay.has_sent(id, head, is_held):
+                if (is_held and not try_held) or self._relay.can_wait(id, head, is_held):
                     continue
                 last = await last_bound(tapes, marked.tape, id)
                 waits = self._still_waits(id, last, pending)

@@ -17,6 +17,9 @@ from turnkit.turn.steward import DRAIN_TIMEOUT
 if TYPE_CHECKING:
     from turnkit.fleet.temporal import Worker
 
+SUSPEND_TIMEOUT = 1.0
+"""Seconds past the drain timeout after which each agent's own drain gives up."""
+
 
 @click.command("worker")
 @click.option(
@@ -58,12 +61,7 @@ async def command(
             await asyncio.wait(serving, return_when=asyncio.FIRST_COMPLETED)
         for task in serving:
             task.cancel()
-        while not all(task.done() for task in serving):
-            try:
-                await asyncio.wait(serving)
-            except asyncio.CancelledError:  # Another signal. Closing would cancel turns for good.
-                for agent in agents.values():
-                    await agent.stop_turns(resumable=True)
+        await _drain(agents, serving, drain_timeout)
         for error in [task.exception() for task in serving if not task.cancelled()]:
             if error:
                 raise error
@@ -80,7 +78,7 @@ def _worker(agents: Agents, name: str, concurrency: int | None, drain_timeout: f
         agents.temporal,
         agents[name],
         concurrency=concurrency or (slots if _uses_cli(config, name) else CONCURRENCY),
-        drain_timeout=drain_timeout,
+        drain_timeout=drain_timeout + SUSPEND_TIMEOUT,
         schedules=[job.make() for job in config.cron if job.agent == name],
         schedule_options=config.turn_options(name),  # type: ignore[arg-type]
     )
@@ -95,6 +93,19 @@ async def _serve(name: str, worker: "Worker") -> None:
     async with worker:
         click.echo(f"Serving {name}", err=True)
         await asyncio.Event().wait()
+
+
+async def _drain(agents: Agents, serving: list[asyncio.Task[None]], timeout: float) -> None:
+    """Let turns end, until the timeout or another signal. Leave the rest to other workers."""
+    while True:
+        with suppress(asyncio.CancelledError):  # To leave now would cancel turns for good.
+            await asyncio.wait(serving, timeout=timeout)
+        if all(task.done() for task in serving):
+            return
+        # All at once: a turn would take it for a failure if only its delegate were stopped.
+        for turn in [turn for agent in agents.values() for turn in agent.turns]:
+            turn.stop("suspended")
+        timeout = SUSPEND_TIMEOUT
 
 
 class _Lines(logging.Formatter):

@@ -4,7 +4,7 @@ import asyncio
 import logging
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, cast
+from typing import Any
 
 from temporalio import activity
 from temporalio.exceptions import ApplicationError
@@ -17,7 +17,7 @@ from turnkit.fleet.temporal.workflows import BEGIN, CANCEL, PLAY, Order, TurnRep
 from turnkit.tape import Marked
 from turnkit.tape import records as r
 from turnkit.tape.view import shorten
-from turnkit.turn.admission import Admission, final_result
+from turnkit.turn.admission import Admission, Elsewhere, final_result
 from turnkit.turn.agent import Agent
 from turnkit.turn.ledger import load_ledger
 from turnkit.turn.lifecycle import abandon, play
@@ -25,6 +25,8 @@ from turnkit.turn.options import TurnOptions
 from turnkit.turn.steward import last_bound
 from turnkit.turn.turn import Turn
 
+LEASE_CHECK_INTERVAL = 0.5
+"""Seconds between tries at a tape that an earlier attempt still holds."""
 MAX_REPORTED_TEXT = 100_000
 """The characters of an answer that a calling workflow gets. Temporal bounds its payloads."""
 
@@ -102,7 +104,7 @@ class Activities:
             options = options | {"interactions": None}
         admission = Admission(self.agent, self.outputs.get(settings.get("output")), options)
         try:
-            admitted = await admission.resume(first.tape, id)
+            admitted = await _admitted(admission, first.tape, id)
         except StoreError:
             raise
         except (UsageError, TurnError) as error:
@@ -110,7 +112,7 @@ class Activities:
                 raise
             return await self._refuse(first.tape, id, error)
         if not isinstance(admitted, Turn):
-            return cast(TurnResult[Any], admitted)
+            return admitted
         try:
             return await _outlasting_cancellation(admitted)
         except TurnError:
@@ -134,6 +136,14 @@ class Activities:
         if (result := await final_result(tapes, id)) is None:
             raise cause
         return result
+
+
+async def _admitted(admission: Admission, tape: str, id: str) -> Turn | TurnResult[Any]:
+    """Gently: after an outage of Temporal, every running turn has a second attempt in here."""
+    while True:
+        if not isinstance(admitted := await admission.resume(tape, id, wait=False), Elsewhere):
+            return admitted
+        await asyncio.sleep(LEASE_CHECK_INTERVAL)
 
 
 async def _outlasting_cancellation(turn: Turn) -> TurnResult[Any]:

@@ -49,6 +49,7 @@ def heartbeating(name: str) -> Callable[[Callable[P, Awaitable[T]]], Callable[P,
 
 
 async def _beat() -> None:
-    while True:
-        await asyncio.sleep(HEARTBEAT_INTERVAL)
+    await asyncio.sleep(HEARTBEAT_INTERVAL)
+    while not activity.is_cancelled():
         activity.heartbeat()
+        await asyncio.sleep(HEARTBEAT_INTERVAL)

@@ -82,7 +82,10 @@ class Worker:
             max_concurrent_activities=self._concurrency,
             # A cached workflow is tied to its worker, and stalls when that one dies.
             max_cached_workflows=0,
-            max_heartbeat_throttle_interval=timedelta(seconds=HEARTBEAT_INTERVAL),
+            max_heartbeat_throttle_interval=timedelta(seconds=HEARTBEAT_INTERVAL / 2),
+            # Each open poll of a machine that has lost power swallows a task until it times out.
+            activity_task_poller_behavior=worker.PollerBehaviorSimpleMaximum(1),
+            workflow_task_poller_behavior=worker.PollerBehaviorSimpleMaximum(1),
             graceful_shutdown_timeout=timedelta(seconds=self._drain_timeout),
         )
         await self._worker.__aenter__()

@@ -17,8 +17,8 @@ from temporalio.exceptions import ActivityError, is_cancelled_exception
 TURN, TICK, WAKE = "turnkit.turn", "turnkit.tick", "turnkit.wake"
 BEGIN, PLAY, CANCEL, FIRE = "turnkit.begin", "turnkit.play", "turnkit.cancel", "turnkit.fire"
 
-HEARTBEAT_TIMEOUT = timedelta(seconds=8)
-"""A silent worker's turn goes to another after this, by when its lease has nearly run out."""
+HEARTBEAT_TIMEOUT = timedelta(seconds=6)
+"""A silent worker's turn goes to another after this, which then waits for the lease."""
 ATTEMPT_TIMEOUT = timedelta(days=365)
 """Temporal wants a bound on an attempt. The turn's own timeout is the one that counts."""
 RETRIES = RetryPolicy(timedelta(seconds=0.1), maximum_interval=timedelta(seconds=3))
