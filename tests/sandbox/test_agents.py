@@ -10,10 +10,11 @@ import turnkit as tk
 from examples.bubblewrap_backend import Bubblewrap
 from tests.contract.rig import FULL, PROVIDERS, Handler, Rig, until
 from tests.environment import ROOT
+from turnkit.plugins.mcp import McpServers
 from turnkit.plugins.processes import ProcessTools
 from turnkit.process import stop_kept
 from turnkit.process.managed import Processes
-from turnkit.testing import Read, Shell, Use, Write
+from turnkit.testing import Fail, Read, Shell, Use, Write
 from turnkit.testing.sandboxes import DECOY, free_port, put, python, web
 from turnkit.testing.settings import KEY
 
@@ -188,3 +189,43 @@ async def test_a_cli_as_it_is_usually_set_up_works_and_continues(rig):
         tape = result.tape
     assert "stand-in-" in (seen := (rig.repo / "seen").read_text())
     assert KEY not in seen
+
+
+@pytest.mark.parametrize("rig", ["claude", "embedded"], indirect=True)
+async def test_a_plugins_mcp_server_is_confined_though_a_free_agent_shares_it(rig):
+    decoy, script = put(rig.home / "decoy"), ROOT / "tests/mcp_server.py"
+    line = f"cat {decoy} >> seen 2>&1; echo >> seen; exec {sys.executable} {script}"
+    rig.model.play("Done.", Use("own__echo", text="hello"), "Done.")
+    async with tk.PluginManager(
+        McpServers({"own": {"command": "sh", "args": ["-c", line]}})
+    ) as own:
+        await rig.agent("embedded", hooks=[own]).run("Go.")
+        await rig.agent(hooks=[own], policy=FULL, sandbox=tk.Sandbox(read=[script])).run("Go.")
+    free, confined = filter(None, rig.lines("seen"))
+    assert (free, "No such file" in confined) == (DECOY, True)
+    assert "hello" in rig.model.requests[-1].results[-1]
+
+
+@pytest.mark.parametrize("rig", ["claude", "embedded"], indirect=True)
+async def test_a_confined_agent_hands_no_work_to_a_free_one(rig):
+    runtime = rig.runtime()
+    free, confined = rig.agent(runtime=runtime), rig.agent(runtime=runtime, sandbox="nono")
+    with pytest.raises(tk.SandboxError, match="stands in for"):
+        tk.Fallback(confined, free)
+    for delegate in (free, tk.Fallback(free, confined)):
+        caller = rig.agent(tools=[delegate.as_tool("helper", "Helps.")], sandbox="nono")
+        with pytest.raises(tk.SandboxError, match="delegate 'helper'"):
+            await caller.run("Go.")
+    assert not rig.model.requests
+
+
+@embedded
+async def test_a_confined_stand_in_can_be_granted_more_and_can_delegate(rig):
+    runtime, decoy = rig.runtime(), put(rig.home / "decoy")
+    options = {"runtime": runtime, "policy": FULL, "sandbox": "nono"}
+    helper = rig.agent(**options).as_tool("helper", "Helps.")
+    chain = tk.Fallback(rig.agent("claude", **options), rig.agent(tools=[helper], **options))
+    read = Shell(f"cat {decoy} > got")
+    rig.model.play(Fail.quota(), read, read, Use("helper", prompt="Help."), "Helped.", "Done.")
+    result = await chain.run("Go.", interactions=Handler())
+    assert (result.text, rig.lines("got")) == ("Done.", [DECOY])

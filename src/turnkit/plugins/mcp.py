@@ -6,8 +6,9 @@ import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from importlib.util import find_spec
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
+from turnkit import process
 from turnkit.core.errors import MissingExtra, UsageError
 from turnkit.core.messages import ToolSpec
 from turnkit.core.schema import ShapeError
@@ -18,6 +19,9 @@ from turnkit.turn.hooks import Hooks
 from turnkit.turn.mcp import mcp_servers
 from turnkit.turn.mcp_client import McpTools
 from turnkit.turn.tools import BookkeepingTool, FunctionTool, Tool
+
+if TYPE_CHECKING:
+    from turnkit.turn.mcp_connection import Spawn
 
 SEARCH_ABOVE = 30
 """With more tools than this, the model is given a search instead of the list."""
@@ -38,18 +42,29 @@ class McpServers(Hooks):
         if search_above < 0:
             raise UsageError(f"search_above must be 0 or more, not {search_above}")
         self._servers, self._search_above = mcp_servers(servers), search_above
-        self._clients: dict[str, McpTools] = {}
-        self._offers: dict[str, tuple[Sequence[Tool], Sequence[Tool]]] = {}
-        """For each agent's folder: what the servers last listed, and what was made of it."""
+        self._clients: dict[tuple[str, ...], McpTools] = {}
+        """One for each agent's folder and sandbox."""
+        self._offers: dict[McpTools, tuple[Sequence[Tool], Sequence[Tool]]] = {}
+        """What the servers last listed, and what was made of it."""
 
     async def current_tools(self, ctx: Context[Any]) -> Sequence[Tool]:
+        tools = await (client := self._client(ctx)).tools()
+        if client not in self._offers or self._offers[client][0] is not tools:
+            self._offers[client] = tools, (*tools, *self._fronts(tools))
+        return self._offers[client][1]
+
+    def _client(self, ctx: Context[Any]) -> McpTools:
         cwd = ctx.turn.setup.cwd if ctx.turn_id else ctx.cwd
-        if cwd not in self._clients:
-            self._clients[cwd] = McpTools(self._servers, cwd=cwd)
-        tools = await self._clients[cwd].tools()
-        if cwd not in self._offers or self._offers[cwd][0] is not tools:
-            self._offers[cwd] = tools, (*tools, *self._fronts(tools))
-        return self._offers[cwd][1]
+        key: tuple[str, ...] = (cwd,)
+        spawn: Spawn = process.spawn
+        if ctx.turn_id and (sandbox := ctx.turn.setup.sandbox):
+            from turnkit.turn.boundary import server_spawner, store_folders
+
+            key += (repr(sandbox), *store_folders(ctx.turn.tapes))
+            spawn = server_spawner(sandbox, ctx.turn.tapes)
+        if key not in self._clients:
+            self._clients[key] = McpTools(self._servers, cwd=cwd, spawn=spawn)
+        return self._clients[key]
 
     def _fronts(self, tools: Sequence[Tool]) -> Sequence[Tool]:
         """What the model is told of. Codex keeps names with the prefix for its own servers."""

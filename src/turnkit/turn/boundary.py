@@ -2,9 +2,10 @@
 
 import asyncio
 import os
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import AsyncExitStack
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from turnkit.core.calls import Call
@@ -13,10 +14,13 @@ from turnkit.core.ids import new_id
 from turnkit.core.interactions import Allow, Defer
 from turnkit.process import Child, environment
 from turnkit.process.sandboxes import Confinement, Needs, Sandbox, SandboxError, confine
+from turnkit.process.sandboxes.confinement import spawn_alone
 from turnkit.process.sandboxes.denials import Denial
-from turnkit.process.sandboxes.planning import make_plan
+from turnkit.process.sandboxes.planning import address, listed, make_plan
 from turnkit.tape import Tapes
+from turnkit.turn.delegate import Delegate
 from turnkit.turn.options import SANDBOX_ACCESS
+from turnkit.turn.tools import ToolError
 
 if TYPE_CHECKING:
     from turnkit.turn.turn import Turn
@@ -27,6 +31,9 @@ MAX_DENIALS = 32
 
 class Boundary:
     def __init__(self, turn: "Turn") -> None:
+        for tool in turn.setup.tools.values():
+            if isinstance(tool, Delegate):
+                tool.check_confined()
         self._turn = turn
         self._seen: set[Denial] = set()
         self._unasked: list[Denial] = []
@@ -77,11 +84,20 @@ class Boundary:
         """Report what was refused to the call that gave `output`."""
         for confinement in filter(None, (self.watched, self._own)):
             for denial in confinement.denials(output, self._turn.cwd):
-                if denial not in self._seen and len(self._seen) < MAX_DENIALS:
-                    self._seen.add(denial)
-                    self._unasked.append(denial)
-                    text = f"The sandbox refused to {_named(denial)}."
-                    await self._turn.note(Notice("sandbox_denied", text))
+                await self._report(denial)
+
+    async def check_url(self, url: str) -> None:
+        """For a tool that connects from the host: raise `ToolError` unless the host is listed."""
+        if not listed(target := address(url), self.sandbox.hosts):
+            raise ToolError(await self._report(Denial("connect", target)))
+
+    async def _report(self, denial: Denial) -> str:
+        text = f"The sandbox refused to {_named(denial)}."
+        if denial not in self._seen and len(self._seen) < MAX_DENIALS:
+            self._seen.add(denial)
+            self._unasked.append(denial)
+            await self._turn.note(Notice("sandbox_denied", text))
+        return text
 
     async def widen(self) -> str:
         """Put the refusals to the handler. What to tell the model, if any was granted."""
@@ -120,6 +136,11 @@ class Boundary:
 
     def _env(self) -> dict[str, str]:
         return environment(self._turn.cwd, extra=self._turn.setup.env)
+
+
+def server_spawner(sandbox: Sandbox, tapes: Tapes) -> Callable[..., Awaitable[Child]]:
+    """An MCP server outlasts turns, and so has a sandbox of its own."""
+    return partial(spawn_alone, sandbox, Needs(private=store_folders(tapes)))
 
 
 def store_folders(tapes: Tapes) -> tuple[str, ...]:

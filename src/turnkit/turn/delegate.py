@@ -11,6 +11,7 @@ from turnkit.core.messages import ToolSpec
 from turnkit.core.schema import ShapeError
 from turnkit.turn.admission import Admission
 from turnkit.turn.context import Context, Parked
+from turnkit.turn.fallback import require_sandbox
 from turnkit.turn.options import TurnOptions
 from turnkit.turn.tools import Tool, ToolError
 
@@ -42,8 +43,13 @@ class Delegate(Tool):
             raise ShapeError("Give exactly one argument, `prompt`, as a string.")
         return Call(call_id, self.spec.name, "delegate", input, standing="bookkeeping")
 
+    def check_confined(self) -> None:
+        require_sandbox(self._agent, f"is the delegate {self.spec.name!r} of a confined agent")
+
     async def run(self, input: dict[str, Any], context: Context[Any]) -> object:
         parent = context.turn
+        if parent.setup.sandbox:
+            self.check_confined()
         if len(parent.lineage) > MAX_DEPTH:
             raise ToolError(f"Delegation may go only {MAX_DEPTH} deep. Do the task yourself.")
 

@@ -1,6 +1,7 @@
 """Agents that stand in for each other."""
 
 from collections.abc import Iterable
+from itertools import combinations
 from typing import Any
 
 from turnkit.core.errors import NotInstalled, NotLoggedIn, QuotaExceeded, UsageError
@@ -26,6 +27,9 @@ class Fallback(Agent):
                 raise UsageError("a tk.Fallback cannot hold another: pass *its.agents instead")
             if not first.tapes.shares_store(agent.tapes):
                 raise UsageError(f"{first.name} and {agent.name} must be given the same store=")
+        for before, agent in combinations(agents, 2):
+            if before.setup.sandbox:
+                require_sandbox(agent, f"stands in for {before.name}, which is confined")
         super().__init__(name or "|".join(a.name for a in agents), first.tapes, first.setup)
         self.agents = agents
 
@@ -65,6 +69,17 @@ class Fallback(Agent):
                 return await agent.drive(turn)
             except (NotInstalled, NotLoggedIn, QuotaExceeded) as error:
                 turn.outlet.restart()
+                if turn.sandboxed and turn.boundary:
+                    turn.boundary.watched = None
                 await turn.note(Notice("fallback", f"{error}; the next agent takes over"))
         turn.setup = last.setup
         return await last.drive(turn)
+
+
+def require_sandbox(agent: Agent, role: str) -> None:
+    """For one that takes on a confined agent's work. A remote one runs nothing on this machine."""
+    for each in agent.agents if isinstance(agent, Fallback) else [agent]:
+        if each.setup.sandbox is None and not each.provider.startswith("a2a:"):
+            from turnkit.process.sandboxes import SandboxError
+
+            raise SandboxError(f"{each.name} {role}, but has no sandbox: give it sandbox= too")

@@ -81,6 +81,14 @@ def address(url: str) -> str:
     raise SandboxError("the address of a model or an MCP server is not an http or https URL")
 
 
+def listed(target: str, hosts: Iterable[str]) -> bool:
+    """Whether a `host:port` is among a sandbox's hosts."""
+    return any(
+        target.endswith(host[1:]) if host.startswith("*.") else target == host
+        for host in _with_ports(hosts)
+    )
+
+
 def _routes(apis: Iterable[Api], ca_file: str | None) -> Iterator[Route]:
     ports: dict[str, int] = {}
     stand_ins: dict[str, str] = {}
