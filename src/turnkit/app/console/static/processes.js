@@ -1,34 +1,20 @@
 // Managed processes, and those that turns kept.
 
-import { h, refill, sync } from "./dom.js";
+import { h, refill } from "./dom.js";
 import { when } from "./format.js";
+import { listing } from "./listing.js";
 import { act, poll } from "./server.js";
 import { exact, prose } from "./text.js";
-import { badge, button, confirming, empty, heading, problem, tapeLink } from "./widgets.js";
+import { badge, button, confirming, tapeLink } from "./widgets.js";
 
 export function processes(fields, signal) {
-  const [list, below, trouble] = [h(".card.rows"), h(""), problem()];
-  async function load(ask) {
-    const found = await ask("processes");
-    sync(
-      list,
-      found.map((each) => ({ key: each.id, ...each })),
-      (each) => row(each, signal),
-    );
-    refill(
-      below,
-      found.length,
-      (any) =>
-        !any &&
-        empty(
-          "processes",
-          "No processes",
-          "Servers and watchers that agents leave running are listed here.",
-        ),
-    );
-  }
-  poll(signal, load, { failed: trouble.failed });
-  return [heading("Processes"), trouble, list, below];
+  return listing(signal, {
+    title: "Processes",
+    method: "processes",
+    key: "id",
+    row: (process) => row(process, signal),
+    advice: "Servers and watchers that agents leave running are listed here.",
+  });
 }
 
 function row({ id, name, state }, signal) {

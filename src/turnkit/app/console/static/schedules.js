@@ -1,36 +1,20 @@
 // The server's schedules.
 
-import { h, refill, sync } from "./dom.js";
+import { h } from "./dom.js";
 import { dateTime, tapeRoute, when } from "./format.js";
-import { act, poll } from "./server.js";
+import { listing } from "./listing.js";
+import { act } from "./server.js";
 import { exact } from "./text.js";
-import { badge, button, empty, heading, problem } from "./widgets.js";
+import { badge, button } from "./widgets.js";
 
 export function schedules(fields, signal) {
-  const [list, below, trouble] = [h(".card.rows"), h(""), problem()];
-  async function load(ask) {
-    const found = await ask("schedules");
-    sync(
-      list,
-      found.map((each) => ({ key: each.name, ...each })),
-      row,
-    );
-    refill(
-      below,
-      found.length,
-      (any) =>
-        !any &&
-        empty(
-          "schedules",
-          "No schedules",
-          "Add a ",
-          h("code", "[[cron]]"),
-          " table to the config.",
-        ),
-    );
-  }
-  poll(signal, load, { failed: trouble.failed });
-  return [heading("Schedules"), trouble, list, below];
+  return listing(signal, {
+    title: "Schedules",
+    method: "schedules",
+    key: "name",
+    row,
+    advice: "Add a [[cron]] table to the config.",
+  });
 }
 
 function row({ name, expression, zone, agent, next_tick, last_tick, last_tape, last_status }) {
