@@ -184,11 +184,13 @@ def test_check_names_what_each_agent_lacks(turnkit):
         agents.a.model = "m"
         agents.b = { provider = "claude", plugins = ["skils"] }
         agents.c = { provider = "codex", executable = "/none" }
+        agents.d.model = "mm"
         """
     )
-    a, b, c = (r["problem"] for r in turnkit.json("config", "check", "--config", path, status=1))
+    a, b, c, d = (r["problem"] for r in turnkit.json("config", "check", "--config", path, status=1))
     assert (a, b) == ("the variable UNSET is not set", "unknown plugin 'skils': try 'skills'")
     assert "was not found" in c
+    assert d == "unknown model 'mm': try 'm'"
 
 
 def team(model, repo):

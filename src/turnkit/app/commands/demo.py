@@ -18,8 +18,7 @@ from turnkit.app.display.screen import Screen
 from turnkit.app.display.text import bold, counted, dim, echo, green, one_line, red, yellow
 from turnkit.app.display.transcript import Transcript, open_screen
 from turnkit.app.loop import asynchronous
-from turnkit.testing import Edit, Read, ScriptedModel, Shell
-from turnkit.testing.actions import Step
+from turnkit.testing import Edit, Read, ScriptedModel, Shell, Step
 
 TURN_TIMEOUT = 120.0
 """Seconds that each agent gets."""

@@ -1,5 +1,6 @@
 """The one place where the command makes agents."""
 
+import os
 from collections.abc import AsyncIterator, Iterable, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from typing import Any
@@ -7,7 +8,7 @@ from typing import Any
 import turnkit as tk
 from turnkit.app.config.agents import AgentConfig, ModelConfig, PluginConfig, PolicyConfig
 from turnkit.app.config.root import Config
-from turnkit.app.config.sections import Mistake, Secret
+from turnkit.app.config.sections import Mistake, Secret, unknown
 
 _CODING = ("workspace", "planner")
 """The plugins that give the embedded loop what a CLI has of its own."""
@@ -90,15 +91,18 @@ class Agents(dict[str, "tk.Agent"]):
             agent = self.runtime.agent(spec.provider or "", **own, **shared)
             self._owned.push_async_callback(agent.stop_turns)  # Before its plugins are closed.
             return agent
-        model = self._model(spec.model)
+        model = self._model(spec.model or "", spec.base_url)
         limits = _given(max_steps=spec.max_steps, context_window=model.context_window)
         kit = tk.build(self._client(model, spec.base_url), **limits, **shared)
         self._owned.push_async_callback(kit.close)
         return kit.agent
 
-    def _model(self, name: str | None) -> ModelConfig:
-        listed = (model for model in self.config.models if model.name == name)
-        return next(listed, ModelConfig(name or "", name or ""))
+    def _model(self, name: str, base_url: str | None) -> ModelConfig:
+        listed = {model.name: model for model in self.config.models}
+        has_address = ":" in name or base_url or os.environ.get("AI_API_BASE")
+        if name and listed and name not in listed and not has_address:
+            raise tk.UsageError(unknown("model", name, listed))
+        return listed.get(name, ModelConfig(name, name))
 
     def _client(self, model: ModelConfig, base_url: str | None = None) -> "tk.ChatClient":
         if base_url and model.api_key and base_url != model.base_url:
