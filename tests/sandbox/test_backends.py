@@ -12,6 +12,7 @@ from tests.environment import ROOT
 from turnkit.process.sandboxes import Api, Needs, State, readiness
 from turnkit.process.sandboxes.denials import Denial
 from turnkit.process.sandboxes.nono.backend import Nono
+from turnkit.process.sandboxes.planning import address, listed
 from turnkit.testing.sandboxes import DECOY, SandboxContract, get, put, python, web
 
 
@@ -88,6 +89,24 @@ class TestNono(SandboxContract):
         assert "1 file changed" in await scene.does("echo > a && git add -A && git commit -m a")
         await scene.cannot("echo > .git/hooks/pre-commit", "git config a.b c", "mv .git old")
 
+    @pytest.mark.parametrize("tree", [".", "../linked"])
+    @pytest.mark.parametrize("ignores", [".config/git/ignore", ".ignored"])
+    async def test_git_status_is_as_it_is_outside(self, scene, tree, ignores):
+        (scene.work / ".git/HEAD").unlink()
+        line = "git init; git -c user.name=A -c user.email=a@b commit --allow-empty -m a"
+        line += "; git worktree add ../linked"
+        subprocess.run(line, shell=True, cwd=scene.work, check=True)  # noqa: ASYNC221
+        put(scene.home / ignores, "*.swp")
+        if ignores == ".ignored":
+            put(scene.home / ".gitconfig", "[core]\n\texcludesFile = ~/.ignored\n")
+        scene.work = (scene.work / tree).resolve()
+        await scene.open()
+        assert await scene.does("touch a a.swp; git status --short") == "?? a\n"
+
+    async def test_npm_does_not_look_for_a_newer_self(self, scene):
+        await scene.open()
+        assert await scene.does("echo $npm_config_update_notifier") == "false\n"
+
     async def test_calls_that_no_namespace_separates_are_filtered(self, scene):
         await scene.open()
         assert "Errno 38" in (await scene.run(python("socket(AF_VSOCK)")))[1]
@@ -150,3 +169,19 @@ def test_readiness_says_why_there_are_no_namespaces():
 def test_a_wrong_profile_says_why(given, cause):
     with pytest.raises(tk.UsageError, match=cause):
         tk.Sandbox.of(given)
+
+
+@pytest.mark.parametrize(
+    ("url", "reached"),
+    [
+        ("https://Docs.example/a", True),
+        ("http://a.b.wild.example", True),
+        ("http://[::1]:3000", True),
+        ("https://docs.example:8443", False),
+        ("https://notdocs.example", False),
+        ("https://wild.example", False),
+        ("https://notwild.example", False),
+    ],
+)
+def test_a_host_is_listed_by_its_whole_name_and_port(url, reached):
+    assert listed(address(url), ["docs.example", "*.wild.example", "[::1]:3000"]) == reached

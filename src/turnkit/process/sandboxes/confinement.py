@@ -31,6 +31,7 @@ PROBE_TIMEOUT = 30.0
 _NOTHING = Needs()
 _attending: set[asyncio.Task[None]] = set()
 _MEANINGLESS_INSIDE = ("TMP", "TEMP", "XDG_RUNTIME_DIR", "DBUS_SESSION_BUS_ADDRESS")
+_QUIET = {"npm_config_update_notifier": "false"}  # Else each `npm test` is refused a host.
 
 
 class SandboxReadiness(Value, frozen=True):
@@ -57,7 +58,7 @@ class Confinement:
         _located(argv[0], cwd, env)
         inside = {
             name: disguise(value, self.plan.routes)
-            for name, value in {**env, **self.needs.env, "TMPDIR": "/tmp"}.items()
+            for name, value in {**_QUIET, **env, **self.needs.env, "TMPDIR": "/tmp"}.items()
             if value is not None and name not in _MEANINGLESS_INSIDE
         }
         argv = [*argv, *(disguise(word, self.plan.routes) for word in self.needs.arguments)]

@@ -35,7 +35,7 @@ class Layout:
             self._hide(path)
 
     def mounts(self, copies: Mapping[str, bytes]) -> tuple[Mount, ...]:
-        copies = {**copies, **places.git_excludes(self.workspace)}
+        copies = {**copies, **places.git_excludes(self.workspace, self._given_home)}
         contents = {self._add(path, "copy"): content for path, content in copies.items()}
         for path in list(self._access):
             self._pin(path)

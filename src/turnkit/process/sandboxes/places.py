@@ -89,13 +89,16 @@ def reserved(workspace: str) -> Iterator[str]:
         yield os.path.join(workspace, "HEAD")  # It would make the folder a bare repository.
 
 
-def git_excludes(workspace: str) -> dict[str, bytes]:
-    """A copy of git's own list, so that the placeholders which are files get into no commit."""
-    file = os.path.join(workspace, ".git/info/exclude")
+def git_excludes(workspace: str, home: str) -> dict[str, bytes]:
+    """A copy of git's own list, with the user's, which is out of reach, and the placeholders."""
+    git = next(main_repository(workspace), os.path.join(workspace, ".git"))
+    file = os.path.join(git, "info/exclude")
     if not os.path.isfile(file) or os.path.realpath(file) != file:
         return {}
+    named = _values(os.path.join(home, ".gitconfig"), "excludesfile") or ["~/.config/git/ignore"]
+    users = _text(os.path.join(home, named[-1].removeprefix("~/")))
     names = (f"/{name}" for name in _RESERVED.split() if ".json" in name)
-    return {file: os.fsencode("\n".join([_text(file), *names, ""]))}
+    return {file: os.fsencode("\n".join([users, _text(file), *names, ""]))}
 
 
 def runs_later(folder: str) -> Iterator[str]:

@@ -28,6 +28,7 @@ MAX_REFUSALS = 64
 """The latest refused hosts that are remembered until someone asks."""
 
 _LANDLOCK_CREATE_RULESET, _SCOPES_SIGNALS = 444, 6
+_BUNDLES = ("/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt")
 _PROXY = {
     "HTTP_PROXY": f"http://127.0.0.1:{PROXY_PORT}",
     "HTTPS_PROXY": f"http://127.0.0.1:{PROXY_PORT}",
@@ -80,7 +81,7 @@ class Namespaces:
                 stdout=reports[1],
                 stderr=subprocess.DEVNULL,
                 cwd="/",
-                env=_python_variables(),
+                env=_python_variables() | _certificates(),
                 start_new_session=True,
             )
         except OSError as error:
@@ -176,6 +177,11 @@ def _python(module: str) -> list[str]:
         f"p.__path__ = sys.argv[1:2]; from {__package__}.{module} import main; main()"
     )
     return [sys.executable, "-I", "-S", "-X", "utf8", "-c", code, os.path.dirname(__file__)]
+
+
+def _certificates() -> dict[str, str]:
+    """Unless it is told of the bundle, nono reads each certificate again from a file of its own."""
+    return next(({"SSL_CERT_FILE": path} for path in _BUNDLES if os.path.isfile(path)), {})
 
 
 def _python_variables() -> dict[str, str]:

@@ -64,11 +64,6 @@ class Holder:
         self.published: dict[int, _socket.socket] = {}
         self.member = ""
         _become_own_user()
-        origins = {}
-        for port in {route["port"] for route in plan["routes"]}:
-            routes = [route for route in plan["routes"] if route["port"] == port]
-            proxy, origins[port] = relay.to_origin(plan["library"], routes)
-            _thread.start_new_thread(proxy.handle, ())  # Ready by the time that the mounts are.
         for path, access, _ in plan["mounts"]:
             if access == "protected":
                 placeholders.hold(path)
@@ -78,7 +73,11 @@ class Holder:
 
         self.proxy, self.dial_proxy = relay.to_hosts(plan["library"], plan["hosts"])
         self.lead_out("127.0.0.1", relay.PROXY_PORT, self.dial_host)
-        for port, dial in origins.items():
+        self.key_proxies: list[relay.Proxy] = []
+        for port in {route["port"] for route in plan["routes"]}:
+            routes = [route for route in plan["routes"] if route["port"] == port]
+            proxy, dial = relay.to_origin(plan["library"], routes)
+            self.key_proxies.append(proxy)
             self.lead_out("127.0.0.1", port, dial)
         for (host, port), targets in plan["forwards"].items():
             self.forward(host, port, targets)
@@ -141,6 +140,8 @@ class Holder:
 
     def run(self) -> None:
         _say("ready", self.inside.proc)
+        for proxy in self.key_proxies:  # While the program starts, which need not wait for them.
+            _thread.start_new_thread(proxy.handle, ())
         while not select.select([0], [], [], WATCH_INTERVAL if self.ports else None)[0]:
             self.follow_ports()
         self.follow_ports()
