@@ -288,3 +288,8 @@ async def test_what_a_model_demands_of_messages_is_learned_on_any_host(
     for _ in range(2):
         assert (await client.complete(History([*asked(), *rest]))).message.text == "Hi"
     assert len(model.requests) == 4
+
+
+def test_a_cost_that_is_no_float_is_left_out():
+    usage = read(sse(delta("stop"), {"usage": {"prompt_tokens": 1, "cost": 10**400}})).usage
+    assert (usage.input_tokens, usage.cost) == (1, None)

@@ -53,7 +53,7 @@ class Counts(Struct, gc=False):
     cost: Any = None
 
     def usage(self) -> Usage:
-        prompt = self.prompt_tokens or 0
+        prompt, cost = self.prompt_tokens or 0, self.cost
         read = self.prompt_tokens_details or Details()
         written = self.completion_tokens_details or Details()
         return Usage(
@@ -63,7 +63,7 @@ class Counts(Struct, gc=False):
             read.cached_tokens or self.prompt_cache_hit_tokens or 0,
             read.cache_write_tokens or 0,
             written.reasoning_tokens or 0,
-            float(self.cost) if isinstance(self.cost, int | float) else None,
+            float(cost) if isinstance(cost, int | float) and 0 <= cost < 1e9 else None,
         )
 
 
@@ -117,6 +117,8 @@ class ChunkReader(Reader[Chunk]):
         super().__init__()
         self._native: Json = {}
         self._by_index: dict[int | None, Draft] = {}
+        self._by_id: dict[str, Draft] = {}
+        self._extras: dict[Draft, Json] = {}
         self._details: list[list[Json]] = []
         self._refused = False
         self._held: str | None = ""
@@ -155,6 +157,12 @@ class ChunkReader(Reader[Chunk]):
     def native(self) -> Json:
         if self._details:
             self._native["details"] = list(map(_joined, self._details))
+        if self._extras:
+            self._native["calls"] = {
+                str(position): {"extra_content": self._extras[call]}
+                for position, call in enumerate(self.calls)
+                if call in self._extras
+            }
         return self._native
 
     def _count(self, counts: Counts) -> None:
@@ -243,13 +251,13 @@ class ChunkReader(Reader[Chunk]):
             draft.name += name
         self._by_index[piece.index] = self._by_index[None] = draft
         draft.id = draft.id or call_id
+        self._by_id.setdefault(draft.id, draft)
         if arguments:
             if draft.arguments == ["{}"] and arguments.strip():  # It was a placeholder.
                 draft.arguments.clear()
             draft.arguments.append(arguments)
         if piece.extra_content:
-            signed = self._native.setdefault("calls", {})
-            signed[str(self.calls.index(draft))] = {"extra_content": piece.extra_content}
+            self._extras[draft] = piece.extra_content
 
     def _draft(self, index: int | None, call_id: str, name: str, arguments: str) -> Draft | None:
         """The call that a piece continues. Indexes may be absent or all 0, and ids reused."""
@@ -258,8 +266,7 @@ class ChunkReader(Reader[Chunk]):
             return None
         if call_id and draft.id and call_id != draft.id:
             # Some servers make up an id for every piece, so only a name starts a call.
-            known = next((call for call in self.calls if call.id == call_id), None)
-            if known is None:
+            if (known := self._by_id.get(call_id)) is None:
                 return None if name else draft
             draft = known
         if not name or not draft.name:
