@@ -77,6 +77,14 @@ def test_a_call_is_described(frame, facts):
     assert {name: getattr(gate.call, name) for name in facts} == facts
 
 
+@pytest.mark.parametrize("field", ["tool_use_id", "tool_name", "tool_input", "cwd"])
+def test_a_call_that_a_tape_could_not_read_back_fails_the_turn(field):
+    frame = hook("Novel")
+    frame["request"]["input"][field] = [1]
+    with pytest.raises(tk.ProtocolError, match="cannot be read"):
+        feed(started()[0], frame)
+
+
 def test_replacing_everywhere_is_another_effect_than_replacing_once():
     edit = {"file_path": "a", "old_string": "x", "new_string": "y"}
     once, everywhere = feed(started()[0], hook("Edit", **edit), hook("Edit", **edit, replace_all=1))

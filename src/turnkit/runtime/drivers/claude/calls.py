@@ -77,8 +77,8 @@ def plan_of(call: Call) -> PlanUpdated:
 def questions_of(input: Json) -> tuple[Question, ...]:
     return tuple(
         Question(
-            asked["question"],
-            tuple(option["label"] for option in asked.get("options", ())),
+            msgspec.convert(asked["question"], str),
+            tuple(msgspec.convert(option["label"], str) for option in asked.get("options", ())),
             bool(asked.get("multiSelect")),
         )
         for asked in input["questions"]

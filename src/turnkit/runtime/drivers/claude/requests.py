@@ -7,6 +7,8 @@ Each call asks twice. The `PreToolUse` hook goes to the gate, since only it can 
 import os
 from functools import partial
 
+import msgspec
+
 from turnkit.core.calls import Call, FinalStatus
 from turnkit.core.errors import ProtocolError
 from turnkit.core.interactions import Answer, Defer, Deny
@@ -90,13 +92,15 @@ class Requests:
         yield Finished(call.id, failure if result.is_error else "completed", text, images)
 
     def _hook(self, id: str, hook: Json) -> Actions:
-        call_id, name, input = hook["tool_use_id"], hook["tool_name"], hook["tool_input"]
+        # A call with a field of another type could be written to the tape, but never read back.
+        fields = [hook[key] for key in ("tool_use_id", "tool_name", "tool_input", "cwd")]
+        call_id, name, input, folder = msgspec.convert(fields, tuple[str, str, Json, str])
         if self.refusing:
             return (self._decision(id, "defer"),)
         if name == "Agent" and input.get("isolation"):  # It would make a worktree, or a remote job.
             return (self._decision(id, "deny", permissionDecisionReason=_NO_ISOLATION),)
         self._unseen[call_id] = None
-        cwd = None if hook["cwd"] in self._folders else hook["cwd"]
+        cwd = None if folder in self._folders else folder
         parent = self.subagents.get(hook.get("agent_id", ""))
         saved = os.path.splitext(hook.get("transcript_path", ""))[0] + "/tool-results"
         again = partial(describe, call_id, name, cwd, parent, saved=saved)
