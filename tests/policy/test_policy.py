@@ -120,6 +120,22 @@ def test_rules_reach_tools_that_run_unasked(standing):
     assert Policy(deny=["other"]).judge(call, ".").action == "deny"
 
 
+@pytest.mark.parametrize("padding", ["./" * 99, "./" * 2044, "../" * 99, "a/../" * 818])
+def test_padding_a_path_does_not_hide_a_secret(shell, padding):
+    assert shell(f"cat {padding}.env", allow=["shell(cat *)"]) == "ask"
+
+
+def test_links_are_followed_in_a_deep_path_or_it_asks(tmp_path):
+    def action(path):
+        return Policy().judge(Call("1", "Read", "read", paths=(path,)), str(tmp_path)).action
+
+    (tmp_path / "out").symlink_to(tmp_path.parent)
+    assert (action("a/" * 99), action("out/" + "a/" * 99)) == ("allow", "ask")
+    (deep := tmp_path / ("a/" * 70)).mkdir(parents=True)
+    (deep / "out").symlink_to(tmp_path.parent)
+    assert action(f"{deep}/out/file") == "ask"
+
+
 def test_an_ask_rule_does_not_loosen_plan_mode(shell):
     assert shell("pytest", "plan", ask=["shell"]) == "deny"
     assert shell("pytest", "plan", allow=["shell(pytest)"]) == "allow"

@@ -10,6 +10,8 @@ from turnkit.policy.effects import Access, Sweep, Unclear
 
 MAX_PATH = 4096
 """The longest path that is resolved, in characters."""
+MAX_LEVELS = 64
+"""The levels of a path at which links are looked for. Each costs a system call."""
 MAX_ENTRIES = 50_000
 """The most folder entries that are looked at for one recursive search."""
 
@@ -62,15 +64,27 @@ def below(folder: str, path: str) -> str | None:
 def accesses(kind: Kind, path: str | None, cwd: str | None, guessed: bool = False) -> list[Access]:
     """The places that `path` can mean."""
     joined = os.path.join(cwd or "", path or "")
-    if path is None or joined[:1] != "/" or len(joined) > MAX_PATH or _NO_NAME.search(joined):
+    # As it is given, and without padding: only such a path is one that no program can open.
+    too_long = len(joined) > MAX_PATH and len(os.path.normpath(path or "")) > MAX_PATH
+    if path is None or joined[:1] != "/" or too_long or _NO_NAME.search(joined):
         return [Access(kind, guessed, path=None, real=None)]
     joined = "/" + joined.lstrip("/")
     plain = os.path.normpath(joined)
     # The kernel takes `link/..` from the link's target, and many tools cancel the two first.
     readings = [joined, plain] if ".." in joined else [plain]
     # /proc/self would resolve to this process, not to the tool's.
-    reals = [plain] if plain.startswith("/proc/") else map(os.path.realpath, readings)
+    reals = [plain] if plain.startswith("/proc/") else map(_resolved, readings)
     return [Access(kind, guessed, path=plain, real=real) for real in dict.fromkeys(reals)]
+
+
+def _resolved(path: str) -> str:
+    *levels, rest = path.split("/", MAX_LEVELS + 1)
+    if len(levels) <= MAX_LEVELS:
+        return os.path.realpath(path)
+    folder = os.path.realpath("/".join(levels))
+    if os.path.lexists(folder) or ".." in rest.split("/"):
+        raise Unclear(f"it names a path of more than {MAX_LEVELS} levels")
+    return os.path.normpath(f"{folder}/{rest}")  # No link lies below what does not exist.
 
 
 def sweep_of(folder: str, globs: list[str], follows_links: bool = False) -> Sweep:
