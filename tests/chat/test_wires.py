@@ -21,7 +21,7 @@ PICTURE = Image(b"\x89PNG")
 
 
 def encoded(wire, history, **query):
-    return json.loads(wire.request(Query(history, **query), ModelSettings()))
+    return json.loads(b"".join(wire.request(Query(history, **query), ModelSettings())))
 
 
 async def test_a_step_with_reasoning_text_and_calls(model, connect, wire, sink):
@@ -212,6 +212,17 @@ def test_a_step_encodes_only_what_is_new(wire):
     history += [Message("assistant", "a"), Message("user", "u")]
     assert len(list(outline(encoded(wire, history)))) == 1003
     assert len(rounds) == (2 if wire.mark_last else 1)
+
+
+async def test_large_requests_arrive_whole_as_a_history_grows(model, connect, wire):
+    model.play(otherwise="Seen.")
+    client = connect(wire)
+    prompts = ["é" * size for size in (3, 400_000, 5, 70_000, 7)]
+    for prompt in prompts:
+        await client.chat(prompt, tape="t")
+    request = model.requests[-1]
+    assert [item.text for item in request.history if item.is_prompt] == prompts
+    assert "transfer-encoding" not in request.headers
 
 
 def test_the_cache_breakpoint_moves_and_the_prefix_stays():

@@ -58,7 +58,7 @@ async def _request(
         model=model.target.name, input=texts, encoding_format="float", dimensions=dimensions
     )
     headers = await model.headers(model.settings)
-    await model.http.post(model.url("/embeddings"), headers, encode(request), receive)
+    await model.http.post(model.url("/embeddings"), headers, (encode(request),), receive)
     try:
         body = msgspec.json.decode(b"".join(chunks), type=_Body)
     except ValueError as error:

@@ -1,14 +1,14 @@
 """Connections, and the bounds on every wait for a server."""
 
 import asyncio
-import io
 import os
-from collections.abc import AsyncGenerator, Mapping
+from collections.abc import AsyncGenerator, AsyncIterator, Mapping
 from contextlib import suppress
 from time import monotonic
 from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 from turnkit.chat.faults import Cut, Fault, refusal
+from turnkit.chat.values import Body
 from turnkit.core.errors import UsageError
 
 if TYPE_CHECKING:
@@ -32,7 +32,7 @@ WATCH_SECONDS = 0.5
 LINGER = 0.25
 """Seconds to wait, after a reply's last frame, for the end that frees its connection for reuse."""
 
-_WRITTEN_AT_ONCE = 1024 * 1024
+_WRITTEN_AT_ONCE = 256 * 1024
 _open_sessions: set["ClientSession"] = set()
 """Keeps a forgotten client's session from being collected before its generator has closed it."""
 
@@ -66,7 +66,7 @@ class Http:
         self._pools: dict[object, _Pool] = {}
 
     async def post(
-        self, url: str, headers: Mapping[str, str], body: bytes, receive: Receiver
+        self, url: str, headers: Mapping[str, str], body: Body, receive: Receiver
     ) -> None:
         """Send a request, and hand the body of a successful response to `receive`."""
         loop = asyncio.get_running_loop()
@@ -77,7 +77,11 @@ class Http:
         if url not in self._routes:
             self._routes[url] = route(url, self._proxy)
         address, proxy = self._routes[url]
-        data = io.BytesIO(body) if len(body) > _WRITTEN_AT_ONCE else body
+        data: bytes | AsyncIterator[bytes]
+        if (size := sum(sizes := [*map(len, body)])) > _WRITTEN_AT_ONCE:
+            data, headers = _slices(body, sizes), {**headers, "content-length": str(size)}
+        else:
+            data = b"".join(body)
         response, wait = None, pool.watchdog.watch()
         try:
             try:
@@ -168,6 +172,13 @@ class Http:
                 return error
         fault.delivered = False
         return fault
+
+
+async def _slices(body: Body, sizes: list[int]) -> AsyncIterator[bytes]:
+    """A large body is never copied whole. Its pieces may grow past `sizes` meanwhile."""
+    for piece, size in zip(body, sizes, strict=True):
+        for start in range(0, size, _WRITTEN_AT_ONCE):
+            yield bytes(memoryview(piece)[start : min(start + _WRITTEN_AT_ONCE, size)])
 
 
 class _Wait:

@@ -179,7 +179,8 @@ class Turn:
         if event := self.record_result(
             r.Finished(call_id, status, output, attachments, call, lost)
         ):
-            await self.emit(event)
+            rest = replace(event, output=None)  # The output is clean already, and may be huge.
+            await self.emit(event, clean=self.clean(rest) is rest)
             if self._boundary and status != "denied":
                 await self._boundary.notice(output)
             if self.setup.hooked:

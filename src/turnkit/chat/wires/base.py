@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 import msgspec
 
 from turnkit.chat.faults import Fault
-from turnkit.chat.values import ModelSettings, Query, Reply
+from turnkit.chat.values import Body, ModelSettings, Query, Reply
 from turnkit.chat.vendors import Target
 from turnkit.chat.wires.reader import Json, Reader
 from turnkit.chat.wires.rounds import Ids, Round, Transcript
@@ -59,11 +59,11 @@ class Wire(ABC):
         """The items that stand before the history."""
         return []
 
-    def request(self, query: Query, settings: ModelSettings) -> bytes:
+    def request(self, query: Query, settings: ModelSettings) -> Body:
         transcript = query.history.encoded.get(self._form)
         if transcript is None:
             transcript = query.history.encoded[self._form] = Transcript(self._call_id)
-        closed, last = transcript.encode(query.history, self.items, self.mark_last)
+        rounds = transcript.encode(query.history, self.items, self.mark_last)
         has_calls = bool(transcript.ids) and not query.tools
         # Tuples compare by identity first, so an unchanged step costs no walk through the tools.
         key = (query.system, query.tools, query.schema, settings, has_calls)
@@ -71,7 +71,7 @@ class Wire(ABC):
         if key != known:
             head = self._encode_head(query, settings, has_calls)
             self._head = key, head
-        return b"".join((head, closed, last, b"]}"))
+        return head, *rounds, b"]}"
 
     def _encode_head(self, query: Query, settings: ModelSettings, has_calls: bool) -> bytes:
         if query.schema is not None and query.schema == self._refused_schema:
@@ -162,5 +162,12 @@ def parameters(tool: ToolSpec) -> Json:
     return {"type": "object", "properties": {}, **tool.schema}
 
 
-def data_url(attachment: Attachment) -> str:
-    return f"data:{attachment.media_type};base64,{base64.b64encode(attachment.data).decode()}"
+class DataUrl:
+    """Becomes text only as it is encoded, so that many attachments are not held twice."""
+
+    def __init__(self, attachment: Attachment) -> None:
+        self._attachment = attachment
+
+    def __str__(self) -> str:
+        data = base64.b64encode(self._attachment.data).decode()
+        return f"data:{self._attachment.media_type};base64,{data}"

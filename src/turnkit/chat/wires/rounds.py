@@ -8,6 +8,7 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
+from turnkit.chat.values import Body
 from turnkit.core.messages import Attachment, File, History, Image, Message, ToolUse
 from turnkit.core.value import encode
 
@@ -15,6 +16,7 @@ NO_OUTPUT = "(no output)"
 NO_RESULT = "The call has no result. It may not have run."
 GO_ON = "Continue."
 
+_COPIED = 64 * 1024
 _NOT_IN_NAMES = re.compile(r"[^a-zA-Z0-9_-]")
 _check_object = msgspec.json.Decoder(dict[str, Any]).decode
 
@@ -50,7 +52,8 @@ class Transcript:
         self._call_id = call_id
         self._unsigned = unsigned
         """How many of the first messages go without their native fields."""
-        self._closed = bytearray()
+        self._closed: list[bytearray | memoryview] = []
+        """The rounds that cannot change: small ones gathered, and large ones as they are."""
         self._start = 0
         """Where the last round starts."""
         self._open: list[ToolUse] = []
@@ -63,8 +66,8 @@ class Transcript:
         history: History,
         items: Callable[[Round], list[Any]],
         mark: Callable[[list[Any]], None] | None,
-    ) -> tuple[bytearray, memoryview]:
-        """The array's inside, in two pieces. `mark` changes the items of the last round."""
+    ) -> Body:
+        """The array's inside, in pieces. `mark` changes the items of the last round."""
         if self._last:
             (end, last), self._last = self._last, None
             if end < len(history) and history[end].role == "assistant" and _speaks(history[end]):
@@ -89,11 +92,16 @@ class Transcript:
             mark(final)
         last = memoryview(encode(final))[1:-1]
         self._last = (len(history), last) if heard and not mark else None
-        return self._closed, last
+        return (*self._closed, last)
 
     def _close(self, rounds: memoryview) -> None:
-        self._closed += rounds
-        self._closed += b","
+        for piece in (rounds, memoryview(b",")):
+            if len(piece) > _COPIED:
+                self._closed.append(piece)
+            elif self._closed and isinstance(gathered := self._closed[-1], bytearray):
+                gathered.extend(piece)
+            else:
+                self._closed.append(bytearray(piece))
 
     def _round(self, said: list[Message], heard: list[Message]) -> Round:
         if len(said) == len(heard) == 1 and not self._open:  # Most rounds need no repair.
