@@ -62,5 +62,5 @@ def memory(field: str = "VmHWM") -> int:
         return next(int(line.split()[1]) * 1024 for line in status if line.startswith(field))
 
 
-def endpoint() -> dict[str, str]:
-    return {"base_url": os.environ["OPENAI_BASE_URL"], "api_key": os.environ["OPENAI_API_KEY"]}
+def endpoint(name: str = "OPENAI") -> dict[str, str]:
+    return {"base_url": os.environ[f"{name}_BASE_URL"], "api_key": os.environ[f"{name}_API_KEY"]}

@@ -13,6 +13,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from benchmarks import script
+from benchmarks.tls import relay
 from turnkit.testing import ScriptedModel
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -49,6 +50,17 @@ class Lab:
         self._env |= _SETTINGS | {"TMPDIR": str(folder)}
         subprocess.run(["git", "init", "-q", self._repo], env=self._env, check=True)
         (self._repo / "notes.txt").write_text(script.NOTES)
+
+    @contextmanager
+    def tls(self) -> Iterator[None]:
+        """Also serve the model at `TLS_BASE_URL`, with a certificate that contenders trust."""
+        with relay(self._model.url, self.folder) as (url, certificate):
+            self._env |= {
+                "TLS_BASE_URL": f"{url}/v1",
+                "TLS_API_KEY": _SETTINGS["OPENAI_API_KEY"],
+                "SSL_CERT_FILE": certificate,
+            }
+            yield
 
     def measure(self, module: str, function: str, *arguments: object) -> Figures:
         """What an async function of `benchmarks.<module>` returns."""

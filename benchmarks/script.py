@@ -1,7 +1,7 @@
 """The model's side of each job. A prompt names its job, so the script keeps no state."""
 
 from benchmarks import job
-from benchmarks.loops.tools import CALLS
+from benchmarks.loops.tools import CALLS, log
 from turnkit.testing import Read, Request, Say, Shell, Step, Use
 
 NOTES = "The parser skips blank lines.\n"
@@ -19,6 +19,25 @@ def reply(request: Request) -> Step:
             if request.step:
                 job.expect("notes.txt was read", NOTES.strip() in request.results[-1], True)
             return Read("notes.txt") if request.step < int(steps) - 1 else _answer(request)
+        case ["offer", count]:
+            job.expect("tools on offer", len(request.tools), int(count))
+            return _work(request, 2)
+        case ["look", count]:
+            job.expect("images", request.images, int(count))
+            return _work(request, 2)
+        case ["fan", count]:
+            if not request.step:
+                return [Use("add", a=n, b=1) for n in range(int(count))]
+            job.expect("the sums", sorted(map(int, request.results)), [*range(1, int(count) + 1)])
+            return _answer(request)
+        case ["dump", size]:
+            if not request.step:
+                return Use("dump", size=int(size))
+            shown, whole = request.results[-1], log(int(size))
+            job.expect("the log's ends", (shown[:99], shown[-99:]), (whole[:99], whole[-99:]))
+            return _answer(request)
+        case ["repeat", *_]:
+            return Say(request.prompt, chunk=job.DELTA)
         case ["say", deltas, pace]:
             return Say(job.prose(int(deltas)), chunk=job.DELTA, pace=float(pace))
         case ["echo", text]:

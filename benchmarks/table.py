@@ -5,6 +5,9 @@ from typing import NamedTuple
 
 _UNITS = {"s": 1, "ms": 1e-3, "µs": 1e-6, "MB": 1e6}
 
+shown: list[str] = []
+"""The tables that have been printed."""
+
 
 class Row(NamedTuple):
     """One figure of every contender. `times` is the ratio to reach, and `under` a ceiling."""
@@ -34,9 +37,9 @@ def ratio(peer: float, own: float, times: float | None) -> list[str]:
 
 
 def show(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
-    for cells in (header, ["---"] * len(header), *rows):
-        print(f"| {' | '.join(cells)} |")
-    print(flush=True)
+    lines = (header, ["---"] * len(header), *rows)
+    shown.append("".join(f"| {' | '.join(cells)} |\n" for cells in lines))
+    print(shown[-1], flush=True)
 
 
 def compare(title: str, results: Mapping[str, Mapping[str, float]], rows: Iterable[Row]) -> None:

@@ -10,15 +10,15 @@ BATCH = 10_000
 """Entries in one commit, while the tape is filled."""
 
 
-def _database(size: str) -> str:
-    return f"{os.environ['TMPDIR']}/{size}.db"
+def _store(size: str) -> str:
+    return f"sqlite:///{os.environ['TMPDIR']}/{size}.db"
 
 
 async def fill(size: str) -> dict[str, float]:
     """Repeat the entries of a real turn until there are `size` of them."""
-    async with opened("turnkit", database=_database(size)) as loop:
+    async with opened("turnkit", store=_store(size)) as loop:
         await work(loop)
-    async with tk.Tapes(f"sqlite:///{_database(size)}") as tapes:
+    async with tk.Tapes(_store(size)) as tapes:
         turn = [(entry.record(), entry.turn_id) for entry in await tapes.read(CONVERSATION)]
         writer = await tapes.hold(CONVERSATION)
         while writer.head < int(size):
@@ -32,7 +32,7 @@ async def fill(size: str) -> dict[str, float]:
 
 async def begin(size: str) -> dict[str, float]:
     """This process's first turn on the tape, after others have loaded the code and the store."""
-    async with opened("turnkit", database=_database(size)) as loop:
+    async with opened("turnkit", store=_store(size)) as loop:
         for _ in range(3):
             await work(loop, steps=1, history=loop.kit.tapes.new_name())
         await loop.kit.tapes.anchor(CONVERSATION, "recent")

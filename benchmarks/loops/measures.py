@@ -10,7 +10,7 @@ from typing import Any
 from benchmarks import job
 from benchmarks.job import STEPS, Clock, Text, expect
 from benchmarks.loops import tools
-from benchmarks.loops.base import Loop
+from benchmarks.loops.base import Images, Loop, Setup
 
 TURNS = 20
 """Turns that a mean is taken over."""
@@ -20,23 +20,25 @@ HISTORY = 1000
 CROWD = 1000
 
 
-def _contender(name: str) -> type[Loop]:
+def contender(name: str) -> type[Loop]:
     return import_module(f"benchmarks.loops.{name.replace('-', '_')}").Contender
 
 
 @asynccontextmanager
 async def opened(
-    name: str, offered: list[tools.Tool] | None = None, database: str | None = None
+    name: str, offered: list[tools.Tool] | None = None, **setup: Any
 ) -> AsyncIterator[Loop]:
-    async with _contender(name)() as loop:
-        await loop.open(offered or tools.coroutines(), database)
+    async with contender(name)() as loop:
+        await loop.open(Setup(offered or tools.coroutines(), **setup))
         yield loop
 
 
-async def _turn(loop: Loop, prompt: str, wanted: str, history: Any = None) -> Clock:
+async def turn(
+    loop: Loop, prompt: str, wanted: str, history: Any = None, images: Images = ()
+) -> Clock:
     text = Text()
     with Clock() as clock:
-        final = await loop.run(prompt, text.append, history)
+        final = await loop.run(prompt, text.append, history, images)
     expect("the final text", final, wanted)
     text.check(wanted)
     return clock
@@ -45,7 +47,7 @@ async def _turn(loop: Loop, prompt: str, wanted: str, history: Any = None) -> Cl
 async def work(loop: Loop, steps: int = STEPS, earlier: int = 0, history: Any = None) -> Clock:
     """A checked turn of `steps`, in which the model must be shown `earlier` messages too."""
     tools.ran.clear()
-    clock = await _turn(loop, f"work {steps}", job.answer(earlier + 2 * steps - 1), history)
+    clock = await turn(loop, f"work {steps}", job.answer(earlier + 2 * steps - 1), history)
     expect("tool calls", tools.ran, [name for name, _, _ in tools.CALLS * steps][: steps - 1])
     return clock
 
@@ -56,8 +58,8 @@ async def _mean_turn(loop: Loop) -> float:
 
 
 async def _delta(loop: Loop, deltas: int, pace: float) -> float:
-    short = await _turn(loop, "say 1 0", job.prose(1))
-    long = await _turn(loop, f"say {deltas + 1} {pace}", job.prose(deltas + 1))
+    short = await turn(loop, "say 1 0", job.prose(1))
+    long = await turn(loop, f"say {deltas + 1} {pace}", job.prose(deltas + 1))
     return (long.cpu - short.cpu) / deltas
 
 
@@ -70,11 +72,11 @@ async def _with_history(loop: Loop, steps: int) -> float:
 
 
 async def _on_sqlite(name: str) -> float:
-    path = f"{os.environ['TMPDIR']}/{os.getpid()}"
-    async with opened(name, database=f"{path}-unmeasured.db") as loop:
+    path = f"sqlite:///{os.environ['TMPDIR']}/{os.getpid()}"
+    async with opened(name, store=f"{path}-unmeasured.db") as loop:
         await work(loop)
-    async with opened(name, database=f"{path}.db") as loop:
-        clocks = [await work(loop, earlier=turn * 2 * STEPS) for turn in range(TURNS)]
+    async with opened(name, store=f"{path}.db") as loop:
+        clocks = [await work(loop, earlier=n * 2 * STEPS) for n in range(TURNS)]
     return sum(clock.cpu for clock in clocks) / TURNS
 
 
@@ -89,7 +91,7 @@ async def costs(name: str) -> dict[str, float]:
         }
     async with opened(name, tools.PLAIN) as loop:
         figures["plain"] = await _mean_turn(loop)
-    if loop.has_sqlite:
+    if "sqlite" not in loop.lacks:
         figures["sqlite"] = await _on_sqlite(name)
     return figures
 
@@ -105,6 +107,6 @@ async def crowd(name: str) -> dict[str, float]:
     async with opened(name, tools.coroutines(asyncio.Barrier(CROWD).wait)) as loop:
         await work(loop, steps=1)
         with Clock() as clock:
-            await asyncio.gather(*(_turn(loop, "work 2", job.answer(3)) for _ in range(CROWD)))
+            await asyncio.gather(*(turn(loop, "work 2", job.answer(3)) for _ in range(CROWD)))
     expect("tool calls", len(tools.ran), CROWD)
     return {"cpu": clock.cpu, "wall": clock.wall, "peak": job.memory()}

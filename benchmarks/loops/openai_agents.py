@@ -1,30 +1,61 @@
 """The OpenAI Agents SDK."""
 
-from agents import Agent, OpenAIChatCompletionsModel, Runner, SQLiteSession, function_tool
+from agents import (
+    Agent,
+    OpenAIChatCompletionsModel,
+    OpenAIResponsesModel,
+    Runner,
+    SQLiteSession,
+    function_tool,
+)
 from openai import AsyncOpenAI
 
-from benchmarks.job import endpoint
-from benchmarks.loops.base import CONVERSATION, INSTRUCTIONS, MODEL, Loop, Messages, OnText
-from benchmarks.loops.tools import Tool
+from benchmarks.loops.base import (
+    INSTRUCTIONS,
+    MAX_STEPS,
+    Images,
+    Loop,
+    Messages,
+    OnText,
+    Setup,
+    data_url,
+)
+
+
+def _session(setup: Setup) -> object:
+    if setup.store_kind == "postgresql":
+        from agents.extensions.memory import SQLAlchemySession
+
+        url = setup.sqlalchemy_url
+        return SQLAlchemySession.from_url(setup.conversation, url=url, create_tables=True)
+    return setup.store and SQLiteSession(setup.conversation, setup.path)
 
 
 class Contender(Loop):
-    async def open(self, tools: list[Tool], database: str | None) -> None:
-        client = await self.enter_async_context(AsyncOpenAI(**endpoint()))
+    lacks = ("messages", "jsonl")
+
+    async def open(self, setup: Setup) -> None:
+        client = await self.enter_async_context(AsyncOpenAI(**setup.endpoint))
+        wire = OpenAIResponsesModel if setup.wire == "responses" else OpenAIChatCompletionsModel
         self.agent = Agent(
             name="support",
             instructions=INSTRUCTIONS,
-            model=OpenAIChatCompletionsModel(MODEL, client),
-            tools=[function_tool(tool) for tool in tools],
+            model=wire(setup.model, client),
+            tools=[function_tool(tool) for tool in setup.tools],
         )
-        self.session = SQLiteSession(CONVERSATION, database) if database else None
+        self.session = _session(setup)
 
     async def history(self, messages: Messages) -> Messages:
         return messages
 
-    async def run(self, prompt: str, on_text: OnText, history: Messages | None = None) -> object:
+    async def run(
+        self, prompt: str, on_text: OnText, history: Messages | None = None, images: Images = ()
+    ) -> object:
         input = [*history, {"role": "user", "content": prompt}] if history else prompt
-        result = Runner.run_streamed(self.agent, input, session=self.session)
+        if images:
+            shown = ({"type": "input_image", "image_url": data_url(image)} for image in images)
+            input = [{"role": "user", "content": [{"type": "input_text", "text": prompt}, *shown]}]
+        result = Runner.run_streamed(self.agent, input, session=self.session, max_turns=MAX_STEPS)
         async for event in result.stream_events():
             if (
                 event.type == "raw_response_event"

@@ -5,6 +5,7 @@ from collections.abc import AsyncIterable
 from pydantic_ai import (
     Agent,
     AgentStreamEvent,
+    BinaryContent,
     ModelMessage,
     ModelRequest,
     ModelResponse,
@@ -12,22 +13,32 @@ from pydantic_ai import (
     PartStartEvent,
     TextPart,
     TextPartDelta,
+    UsageLimits,
     UserPromptPart,
 )
-from pydantic_ai.models.openai import OpenAIChatModel
+from pydantic_ai.models.openai import OpenAIChatModel, OpenAIResponsesModel
 from pydantic_ai.providers.openai import OpenAIProvider
 
-from benchmarks.job import endpoint
-from benchmarks.loops.base import INSTRUCTIONS, MODEL, Loop, Messages, OnText
-from benchmarks.loops.tools import Tool
+from benchmarks.loops.base import INSTRUCTIONS, MAX_STEPS, Images, Loop, Messages, OnText, Setup
+
+_LIMITS = UsageLimits(request_limit=MAX_STEPS)
+
+
+def _model(setup: Setup) -> object:
+    if setup.wire == "messages":
+        from pydantic_ai.models.anthropic import AnthropicModel
+        from pydantic_ai.providers.anthropic import AnthropicProvider
+
+        return AnthropicModel(setup.model, provider=AnthropicProvider(**setup.endpoint))
+    wire = OpenAIResponsesModel if setup.wire == "responses" else OpenAIChatModel
+    return wire(setup.model, provider=OpenAIProvider(**setup.endpoint))
 
 
 class Contender(Loop):
-    has_sqlite = False
+    lacks = ("sqlite", "jsonl", "postgresql")
 
-    async def open(self, tools: list[Tool], database: str | None) -> None:
-        model = OpenAIChatModel(MODEL, provider=OpenAIProvider(**endpoint()))
-        agent = Agent(model, instructions=INSTRUCTIONS, tools=tools)
+    async def open(self, setup: Setup) -> None:
+        agent = Agent(_model(setup), instructions=INSTRUCTIONS, tools=setup.tools)
         self.agent = await self.enter_async_context(agent)
 
     async def history(self, messages: Messages) -> list[ModelMessage]:
@@ -39,7 +50,11 @@ class Contender(Loop):
         ]
 
     async def run(
-        self, prompt: str, on_text: OnText, history: list[ModelMessage] | None = None
+        self,
+        prompt: str,
+        on_text: OnText,
+        history: list[ModelMessage] | None = None,
+        images: Images = (),
     ) -> str:
         async def sink(_: object, events: AsyncIterable[AgentStreamEvent]) -> None:
             async for event in events:
@@ -49,5 +64,11 @@ class Contender(Loop):
                     case PartStartEvent(part=TextPart(content=text)) if text:
                         on_text(text)
 
-        result = await self.agent.run(prompt, message_history=history, event_stream_handler=sink)
+        shown = [BinaryContent(image, media_type="image/png") for image in images]
+        result = await self.agent.run(
+            [prompt, *shown] if shown else prompt,
+            message_history=history,
+            event_stream_handler=sink,
+            usage_limits=_LIMITS,
+        )
         return result.output

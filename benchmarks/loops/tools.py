@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Awaitable, Callable
+from types import FunctionType
 from typing import Any, Literal
 
 Tool = Callable[..., Any]
@@ -51,7 +52,31 @@ def convert(amount: float, currency: str, rounded: bool = False) -> str:
 PLAIN: list[Tool] = [add, weather, search, label, convert]
 
 
-def coroutines(wait: Callable[[], Awaitable[object]] | None = None) -> list[Tool]:
+def dump(size: int) -> str:
+    """Fetch a log."""
+    ran.append("dump")
+    return log(size)
+
+
+@functools.cache
+def log(size: int) -> str:
+    line = '12:00:07 INFO parser: skipped a blank line in "notes.txt"\n'
+    return f"{line * (size // len(line))}The end."
+
+
+def many(count: int) -> list[Tool]:
+    """The five tools, and copies of them under other names."""
+    functions = [*PLAIN]
+    for n, tool in enumerate(PLAIN * (count // len(PLAIN) - 1)):
+        copy = FunctionType(tool.__code__, globals(), f"{tool.__name__}_{n}", tool.__defaults__)
+        copy.__annotations__ = tool.__annotations__
+        functions.append(copy)
+    return coroutines(functions=functions)
+
+
+def coroutines(
+    wait: Callable[[], Awaitable[object]] | None = None, functions: list[Tool] = PLAIN
+) -> list[Tool]:
     """The tools as `async def`, each of which first awaits `wait`."""
 
     def wrap(tool: Tool) -> Tool:
@@ -63,4 +88,4 @@ def coroutines(wait: Callable[[], Awaitable[object]] | None = None) -> list[Tool
 
         return coroutine
 
-    return [wrap(tool) for tool in PLAIN]
+    return [wrap(tool) for tool in functions]
