@@ -135,8 +135,9 @@ async def test_failures_say_what_to_do(rig, ann, remote, monkeypatch):
             await RemoteAgent(f"http://127.0.0.1:{silent.getsockname()[1]}").run("Go.")
     full = await rig.serve(rig.agent(store=None), max_tasks_per_caller=1)
     await full.start("use ask size")
-    with pytest.raises(tk.RateLimited):
+    with pytest.raises(tk.RateLimited) as limited:
         await RemoteAgent(full.url, token="ann-token").run("Go.")
+    assert limited.value.retry_after == 1
     await full.reaches((await full.call("ListTasks"))["tasks"][0], "INPUT_REQUIRED")
     rig.model.play(Fail(400, "No."), "x" * 10_000)
     with pytest.raises(tk.ModelError, match=r"failed: .*model_error"):

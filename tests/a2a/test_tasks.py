@@ -270,3 +270,11 @@ async def test_a_task_that_another_replica_cancels_just_as_it_begins_is_stopped(
 async def test_a_blocking_send_shows_what_another_replica_reads_from_the_tape(rig, ann, text):
     task = await ann.send(text)
     assert task == await (await rig.serve()).call("GetTask", id=task["id"])
+
+
+async def test_a_list_by_an_unknown_state_is_refused(ann):
+    with pytest.raises(Refused, match="not a state"):
+        await ann.call("ListTasks", status="working")
+    assert (await ann.rest("GET", "/tasks?status=working"))[0] == 400
+    for none in ("TASK_STATE_UNSPECIFIED", "UNRECOGNIZED"):
+        assert (await ann.call("ListTasks", status=none))["tasks"] == []

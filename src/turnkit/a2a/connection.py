@@ -114,9 +114,12 @@ def failure(name: str, error: Exception) -> TurnError:
         if status in (401, 403):
             return NotLoggedIn(f"{name} answered HTTP {status}: check its token")
         if status == 429:
-            return RateLimited(f"{name} has too many of this caller's tasks (HTTP 429)")
-        found = ModelError(f"{name} answered HTTP {status}", retryable=status >= 500)
+            found = RateLimited(f"{name} has too many of this caller's tasks (HTTP 429)")
+        else:
+            found = ModelError(f"{name} answered HTTP {status}", retryable=status >= 500)
         found.delivered = status >= 500
+        if (wait := cause.response.headers.get("retry-after", "")).isdecimal():
+            found.retry_after = float(wait)
     elif isinstance(cause, httpx.ConnectError | httpx.ConnectTimeout):
         found = ModelError(f"{name} cannot be reached: {cause or 'timed out'}", retryable=True)
     elif isinstance(cause, httpx.TransportError):

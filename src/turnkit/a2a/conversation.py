@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncGenerator, AsyncIterator
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 from typing import cast
 
 from a2a.client import Client
@@ -153,14 +153,9 @@ class Conversation:
                 continue
             failures = 0
             if self._streams and not mirror.at_rest:
-                try:
+                with suppress(ModelError, RateLimited):  # The next look tells if it matters.
                     request = pb.SubscribeToTaskRequest(id=mirror.task_id)
                     await self._read(self._client.subscribe(request))
-                except (
-                    ModelError,
-                    RateLimited,
-                ):  # The next look at the task tells whether it matters.
-                    pass
             if not mirror.at_rest:
                 await asyncio.sleep(POLL_DELAYS[min(polls, len(POLL_DELAYS) - 1)])
                 polls += 1

@@ -24,7 +24,7 @@ from turnkit.turn.steward import Chores, Steward
 
 ADOPTION_AGE = 1.0
 """Seconds for which a new task is left to the process that accepted it."""
-CLOSING_INTERVAL = 0.1
+CLOSING_INTERVAL = 0.25
 """Tasks that end within this many seconds are closed in one transaction."""
 CLOSING_TIMEOUT = 1.0
 """Seconds at shutdown for closing the tasks whose turns have just ended."""

@@ -141,7 +141,10 @@ class Guard:
         request.version = known[1]
         request.context = context = ServerCallContext()
         context.state.update(
-            headers={"a2a-version": request.version}, caller=request.caller, scope=request.scope
+            headers={"a2a-version": request.version},
+            caller=request.caller,
+            scope=request.scope,
+            body=request.parsed,
         )
         response = await endpoint(request)
         if refusal := context.state.get("refusal"):

@@ -16,6 +16,7 @@ from a2a.utils.errors import (
     TaskNotFoundError,
     UnsupportedOperationError,
 )
+from starlette.datastructures import QueryParams
 
 from turnkit.a2a import listing, render
 from turnkit.a2a.card import Cards
@@ -27,6 +28,9 @@ from turnkit.a2a.register import Contents, Task
 from turnkit.a2a.status import CANCELED, COMPLETED, INPUT_REQUIRED, Status
 from turnkit.a2a.streams import updates
 from turnkit.core.errors import NotFound, StoreError
+
+_NO_STATE = (None, "", 0, "0", "TASK_STATE_UNSPECIFIED", "UNRECOGNIZED")
+"""The last is what the official JavaScript client sends for a filter that is left out."""
 
 log = logging.getLogger("turnkit")
 
@@ -137,6 +141,11 @@ class Handler(RequestHandler):
     ) -> pb.ListTasksResponse:
         with _Acting(context) as caller:
             history = _history_length(params) or 0  # A page of histories can hold many files.
+            # The SDK reads a state that it does not know as none, which would list every task.
+            body, query = context.state["body"], context.state["scope"]["query_string"]
+            named = (body.get("params") or {}) if body else QueryParams(query)
+            if not params.status and named.get("status") not in _NO_STATE:
+                raise InvalidParamsError("status is not a state of a task.")
             ids, response = await listing.page(self._register, caller, params)
             for id in ids:
                 if task := await self._register.find(id, caller):
