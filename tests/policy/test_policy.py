@@ -125,6 +125,10 @@ def test_padding_a_path_does_not_hide_a_secret(shell, padding):
     assert shell(f"cat {padding}.env", allow=["shell(cat *)"]) == "ask"
 
 
+def test_too_many_possible_folders_do_not_hide_a_secret(shell):
+    assert shell("cd a; cd b; cd c; cd d; cat .env", allow=["shell(cat *)"]) == "ask"
+
+
 def test_links_are_followed_in_a_deep_path_or_it_asks(tmp_path):
     def action(path):
         return Policy().judge(Call("1", "Read", "read", paths=(path,)), str(tmp_path)).action

@@ -147,7 +147,9 @@ class _Judgement:
         if isinstance(effect, Command):
             excused = effect.guessed or (verdict.action == "allow" and verdict is not _BY_MODE)
             for touched in effect.touches:
-                yield from self._verdicts(touched, excused)
+                # A rule excuses no secret, and a path that is not known may be one.
+                unknown = isinstance(touched, Access) and touched.path is None
+                yield from self._verdicts(touched, effect.guessed if unknown else excused)
 
     def _caught(self, effect: Effect) -> Iterator[Verdict]:
         for action, rules in (("deny", self.policy._deny), ("ask", self.policy._ask)):
