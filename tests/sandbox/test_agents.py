@@ -12,6 +12,7 @@ from tests.contract.rig import FULL, PROVIDERS, Handler, Rig, until
 from tests.environment import ROOT
 from turnkit.plugins.mcp import McpServers
 from turnkit.plugins.processes import ProcessTools
+from turnkit.plugins.web import WebFetch
 from turnkit.process import stop_kept
 from turnkit.process.managed import Processes
 from turnkit.testing import Fail, Read, Shell, Use, Write
@@ -229,3 +230,23 @@ async def test_a_confined_stand_in_can_be_granted_more_and_can_delegate(rig):
     rig.model.play(Fail.quota(), read, read, Use("helper", prompt="Help."), "Helped.", "Done.")
     result = await chain.run("Go.", interactions=Handler())
     assert (result.text, rig.lines("got")) == ("Done.", [DECOY])
+
+
+@pytest.mark.parametrize("rig", ["claude", "embedded"], indirect=True)
+async def test_web_fetch_reaches_only_the_listed_hosts(rig):
+    with web() as (port, served), web() as (other, refused):
+        rig.model.play(
+            *(Use("web_fetch", url=f"http://127.0.0.1:{n}") for n in (port, other)), "Ok"
+        )
+        sandbox, hooks = tk.Sandbox(hosts=[f"127.0.0.1:{port}"]), [WebFetch(allow_private=True)]
+        await rig.agent(policy=FULL, sandbox=sandbox, hooks=hooks).run("Go.", sink=rig.sink)
+    assert (len(served), refused) == (1, [])
+    assert f"The sandbox refused to connect to 127.0.0.1:{other}." in str(rig.seen(tk.Notice))
+
+
+@pytest.mark.parametrize("rig", ["claude", "embedded"], indirect=True)
+async def test_the_workspace_is_left_as_it_was_found_while_the_agent_lives_on(rig):
+    before = set(os.listdir(rig.repo))
+    rig.model.play("Done.")
+    await rig.agent(sandbox="nono").run("Go.")
+    assert set(os.listdir(rig.repo)) == before
