@@ -261,3 +261,10 @@ def test_text_is_shown_once_however_its_streams_are_cut(text, streams):
             update.artifact_update.artifact.parts.add(text=text[:end][start : start + size])
             shown += mirror.apply(update)
     assert shown == mirror.text == text
+
+
+async def test_an_id_runs_once_from_clients_that_share_no_store(rig, ann):
+    for _ in range(2):
+        async with RemoteAgent(ann.url, token="ann-token") as remote:
+            assert (await remote.run("apples", id="order-1")).text == "Echo: apples"
+    assert len(rig.model.requests) == 1

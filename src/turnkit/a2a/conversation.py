@@ -85,7 +85,7 @@ class Conversation:
         """Never twice: a server need not tell a repeat from a new message."""
         turn, mirror, number = self._turn, self._mirror, self._sent + 1
         message = pb.Message(
-            message_id=digest(turn.writer.uid, turn.id, number),
+            message_id=digest(turn.id, number),
             task_id=mirror.task_id,
             context_id=mirror.context_id,
             role=pb.ROLE_USER,

@@ -160,6 +160,10 @@ class Steward:
         started = marked.entry.record()
         assert isinstance(started, r.Started)
         fits = started.settings.get("output") in (None, self._typed)
+        own = self.agent.settings()  # A conversation must not be moved to another vendor unasked.
+        fits &= all(
+            started.settings.get(name) == own.get(name) for name in ("provider", "base_url")
+        )
         if ticket_of(marked):
             fits = self.agent.dispatcher is not None
         if started.agent == self.agent.name and fits and "parent" not in started.settings:
