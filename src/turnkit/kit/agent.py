@@ -64,17 +64,13 @@ class EmbeddedAgent(Agent):
             self._mcp = mcp_client.McpTools(setup.mcp_servers, cwd=setup.cwd, spawn=self._spawn)
 
     async def _spawn(self, argv: Sequence[str], **options: Any) -> "Child":
-        """An MCP server outlasts turns, and so has a sandbox of its own."""
         from turnkit.process import spawn
 
         if self.setup.sandbox is None:
             return await spawn(argv, **options)
-        from turnkit.process.sandboxes import Needs
-        from turnkit.process.sandboxes.confinement import spawn_alone
-        from turnkit.turn.boundary import store_folders
+        from turnkit.turn.boundary import server_spawner
 
-        needs = Needs(private=store_folders(self.tapes))
-        return await spawn_alone(self.setup.sandbox, needs, argv, **options)
+        return await server_spawner(self.setup.sandbox, self.tapes)(argv, **options)
 
     def settings(self) -> dict[str, Any]:
         address = urlsplit(self.client.base_url)  # A password or a query there may be a key.

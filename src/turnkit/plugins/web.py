@@ -124,6 +124,8 @@ class WebFetch(Hooks):
         self, ctx: Context[Any], session: "ClientSession", url: "URL"
     ) -> tuple[str, str]:
         for _ in range(MAX_REDIRECTS + 1):
+            if boundary := ctx.turn.boundary:
+                await boundary.check_url(str(url))
             async with session.get(url, headers=_HEADERS, allow_redirects=False) as response:
                 location = response.headers.get("Location")
                 if response.status not in _REDIRECTS or location is None:

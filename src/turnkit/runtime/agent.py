@@ -59,7 +59,8 @@ class CliAgent(Agent):
         self._driver = driver_for(provider)
         super().__init__(options.get("name", provider), runtime.tapes, Setup.of(cwd, options))
         self.provider, self.closed = provider, runtime.closed
-        self.stays_warm = runtime.pool.idle_timeout > 0
+        # A sandbox keeps placeholders in the workspace for as long as its process lives.
+        self.stays_warm = runtime.pool.idle_timeout > 0 and self.setup.sandbox is None
         self._runtime, self._pool, self._options = runtime, runtime.pool, options
 
     def settings(self) -> dict[str, Any]:
@@ -95,7 +96,7 @@ class CliAgent(Agent):
     async def prewarm(self) -> None:
         """Start a process now, for the next turn that begins a conversation with no `output`."""
         if not self.stays_warm:
-            raise UsageError("prewarm needs a runtime that keeps processes warm")
+            raise UsageError("prewarm needs a runtime that keeps processes warm, and no sandbox")
         context: Context[None] = Context(cwd=self.setup.cwd)
         self.check(Demand(context.cwd))
         setup = await self.setup.with_current_tools(context)
