@@ -2,6 +2,7 @@
 
 import asyncio
 import codecs
+import json
 import random
 import sqlite3
 import stat
@@ -249,6 +250,18 @@ async def test_a_bad_line_within_a_jsonl_file_is_named(folder):
         with pytest.raises(StoreError, match=f"{file.name} has a bad line 2"):
             await tapes.read("t")
     assert file.read_bytes() == broken
+
+
+@pytest.mark.parametrize(
+    "change",
+    [{"uid": "a", "parent": "a", "base": 1}, {"base": -1}, {"made": 2**63}, {"uid": "../a"}],
+)
+async def test_a_damaged_header_is_named(folder, change):
+    url, file = folder
+    file.write_text(json.dumps(json.loads(file.read_bytes().splitlines()[0]) | change) + "\n")
+    async with Tapes(url) as tapes:
+        with pytest.raises(StoreError, match=f"{file.name} .* Repair the file"):
+            await tapes.read("t")
 
 
 async def test_the_index_is_rebuilt_from_the_files(tmp_path):

@@ -10,7 +10,7 @@ import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from itertools import chain, islice
-from typing import BinaryIO
+from typing import Annotated, BinaryIO
 
 import msgspec
 
@@ -29,16 +29,19 @@ _ABSENT = -1, 0
 
 _Marking = tuple[int, int, int, Meta]
 """When, on which tape and at which id marks were set or cleared."""
+_Count = Annotated[int, msgspec.Meta(ge=0, lt=2**62)]
+_Uid = Annotated[str, msgspec.Meta(pattern=r"^[A-Za-z0-9]+\Z")]
+"""It names the file of a deleted tape."""
 
 
 class _Header(msgspec.Struct):
     """A file's first line. The name is null once the tape is kept only for its forks."""
 
     tape: str | None
-    uid: str
-    made: int
-    parent: str | None
-    base: int
+    uid: _Uid
+    made: _Count
+    parent: _Uid | None
+    base: _Count
 
 
 def _private(path: str, flags: int) -> int:
@@ -144,12 +147,17 @@ class Folder:
         headers = sorted(((self._header(file), file) for file in new), key=lambda h: h[0][0].made)
         added = [(file, self._register(db, file, header), size) for (header, size), file in headers]
         if any(header.parent for (header, _), _ in headers):
-            nums: dict[str | None, int] = dict(db.query("SELECT uid, num FROM turnkit_tapes"))
+            rows = {uid: row for uid, *row in db.query("SELECT uid, num, base FROM turnkit_tapes")}
             for (header, _), file in headers:
-                if header.parent and header.parent not in nums:
+                if header.parent is None:
+                    continue
+                if header.parent not in rows:
                     raise self._broken(file, "is a fork of a tape whose file is gone")
+                parent, base = rows[header.parent]
+                if base >= header.base:  # Else forks could form a circle, which no read leaves.
+                    raise self._broken(file, "is a fork of a tape that does not begin before it")
                 sql = "UPDATE turnkit_tapes SET parent = ? WHERE num = ?"
-                db.query(sql, nums.get(header.parent), nums[header.uid])
+                db.query(sql, parent, rows[header.uid][0])
         markings = [self._load_entries(db, *each) for each in grown + added]
         # One tape may clear the mark of another, so the order across files matters.
         for _, num, id, meta in heapq.merge(*markings):
