@@ -1,25 +1,22 @@
 """What the page can ask and do. Each method's parameters are the fields of its JSON request."""
 
 import asyncio
+import time
 from collections.abc import Awaitable, Mapping
 from typing import Annotated, Literal
 
 from msgspec import Meta
 
+import turnkit as tk
 from turnkit.app.console.catalog import Catalog
 from turnkit.app.console.feed import Feed
 from turnkit.app.console.inbox import PAGE, Inbox
 from turnkit.app.console.rows import MAX_WHOLE, Row
 from turnkit.app.console.served import Schedules, Served
 from turnkit.app.console.spending import Spending
-from turnkit.core.errors import NotFound, UsageError
-from turnkit.core.interactions import Allow, Answer, Deny
 from turnkit.process.managed import Processes
 from turnkit.process.managed.log import plain
-from turnkit.tape import Tapes
 from turnkit.tape import records as r
-from turnkit.tape.entry import now
-from turnkit.turn.handle import TurnHandle
 
 CALLER = "console"
 """Who the tape says began a turn, or made a decision."""
@@ -33,17 +30,17 @@ MAX_DAYS = 366
 Count = Annotated[int, Meta(ge=0)]
 
 
-async def _begun(starting: Awaitable[TurnHandle]) -> Row:
+async def _begun(starting: Awaitable[tk.TurnHandle]) -> Row:
     try:
         return {"tape": (await asyncio.wait_for(starting, START_TIMEOUT)).tape}
     except TimeoutError:
-        raise UsageError("another turn holds the tape: try again when it has ended") from None
+        raise tk.UsageError("another turn holds the tape: try again when it has ended") from None
 
 
 class Api:
     def __init__(
         self,
-        tapes: Tapes,
+        tapes: tk.Tapes,
         agents: Mapping[str, Served],
         schedules: Schedules | None,
         processes: Processes,
@@ -63,7 +60,7 @@ class Api:
     async def whole_request(self, tape: str, id: str) -> Row:
         return await self._inbox.whole(tape, id)
 
-    async def decide(self, id: str, decision: Allow | Deny | Answer) -> None:
+    async def decide(self, id: str, decision: tk.Allow | tk.Deny | tk.Answer) -> None:
         await self._inbox.decide(id, decision, CALLER)
 
     async def tapes(self, query: str = "", after: str | None = None) -> Row:
@@ -88,7 +85,8 @@ class Api:
         page = await self._feed.page(summary, after, before)
         draft = await self._feed.draft(self._feed.live(summary["turn"]))
         requests = await self._inbox.cards(await self._tapes.pending(name, limit=PAGE))
-        return page | {"tape": summary, "draft": draft, "requests": requests, "now": now() // 1000}
+        now = time.time_ns() // 1_000_000
+        return page | {"tape": summary, "draft": draft, "requests": requests, "now": now}
 
     async def whole_entry(self, tape: str, id: Annotated[int, Meta(ge=1)]) -> Row:
         return await self._feed.whole(tape, id)
@@ -101,7 +99,7 @@ class Api:
 
     async def start(self, agent: str, prompt: str, tape: str | None = None) -> Row:
         if (served := self._agents.get(agent)) is None:
-            raise NotFound(f"this server has no agent named {agent!r}")
+            raise tk.NotFound(f"this server has no agent named {agent!r}")
         return await _begun(served.start(prompt, tape=tape, caller=CALLER))
 
     async def steer(self, turn: str, text: str) -> None:
@@ -111,10 +109,10 @@ class Api:
         handle = await self._attach(turn)
         await (handle.interrupt() if how == "interrupt" else handle.cancel())
 
-    async def _attach(self, turn: str) -> TurnHandle:
+    async def _attach(self, turn: str) -> tk.TurnHandle:
         """Any agent can steer and stop any turn in the store, but its own is best."""
         if not self._agents:
-            raise UsageError("this server has no agents")
+            raise tk.UsageError("this server has no agents")
         began = await self._tapes.marked(r.TURN + turn)
         name = began and began.entry.payload["agent"]
         agents = [served.agent for served in self._agents.values()]
@@ -125,7 +123,7 @@ class Api:
 
     async def run_schedule(self, name: str) -> Row:
         if self._schedules is None:
-            raise NotFound("this server has no schedules")
+            raise tk.NotFound("this server has no schedules")
         return await _begun(self._schedules.run_now(name))
 
     async def processes(self) -> object:

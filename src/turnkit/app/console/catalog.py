@@ -4,12 +4,11 @@ import asyncio
 import re
 from contextlib import suppress
 
+import turnkit as tk
 from turnkit.app.console.rows import Row
 from turnkit.app.display.entries import describe
 from turnkit.app.store import last_turn, latest_tapes
-from turnkit.core.errors import NotFound
-from turnkit.core.messages import Message
-from turnkit.tape import Entry, TapeInfo, Tapes
+from turnkit.tape import TapeInfo
 from turnkit.tape import records as r
 
 PAGE = 50
@@ -24,7 +23,7 @@ EXCERPT = 200
 _BOUNDS = [r.KINDS[r.Started], r.KINDS[r.Ended], r.KINDS[r.Forked]]
 
 
-def _excerpt(entry: Entry, query: str) -> Row:
+def _excerpt(entry: tk.Entry, query: str) -> Row:
     label, text = describe(entry)
     found = re.search("|".join(map(re.escape, query.split())), text, re.IGNORECASE)
     start = max(found.start() - EXCERPT // 5, 0) if found else 0
@@ -33,7 +32,7 @@ def _excerpt(entry: Entry, query: str) -> Row:
 
 
 class Catalog:
-    def __init__(self, tapes: Tapes) -> None:
+    def __init__(self, tapes: tk.Tapes) -> None:
         self._tapes = tapes
         self._summaries: dict[TapeInfo, Row] = {}
 
@@ -55,7 +54,7 @@ class Catalog:
                     status, turn = result.status, result.turn_id
                 case r.Started(turn):
                     status = "running" if tape.holder else "suspended"
-        for entry in await tapes.read(name, kinds=[r.KINDS[Message]], limit=1):
+        for entry in await tapes.read(name, kinds=[r.KINDS[tk.Message]], limit=1):
             title = " ".join(entry.payload.get("text", "")[:EXCERPT].split())
         started = await last_turn(tapes, name)
         settings = started.settings if started else {}
@@ -74,7 +73,7 @@ class Catalog:
 
     async def _summaries_of(self, tapes: list[TapeInfo]) -> list[Row]:
         async def unless_deleted(tape: TapeInfo) -> Row | None:
-            with suppress(NotFound):
+            with suppress(tk.NotFound):
                 return await self.summary(tape)
             return None
 

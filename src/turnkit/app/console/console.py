@@ -14,26 +14,24 @@ from starlette.responses import Response
 from starlette.routing import Route
 from starlette.types import ASGIApp
 
+import turnkit as tk
 from turnkit.app.console.access import HEADERS, HostGuard, Sessions, is_cross_origin
 from turnkit.app.console.api import Api
 from turnkit.app.console.served import Schedules, Served
-from turnkit.core.errors import AlreadyDecided, NotFound, TurnkitError, UsageError
-from turnkit.core.value import encode
 from turnkit.process.managed import Processes
-from turnkit.tape import Tapes
 
 MAX_BODY = 1024 * 1024
 """Bytes in one request, and so in a prompt."""
 BODY_TIMEOUT = 30.0
 """Seconds for a request's body to arrive."""
 
-_STATUSES = {NotFound: 404, AlreadyDecided: 409, UsageError: 400, TurnkitError: 503}
+_STATUSES = {tk.NotFound: 404, tk.AlreadyDecided: 409, tk.UsageError: 400, tk.TurnkitError: 503}
 
 Method = Callable[[bytes], Awaitable[object]]
 
 
 def _json(value: object, status: int = 200) -> Response:
-    return Response(encode(value), status, media_type="application/json")
+    return Response(tk.to_json(value), status, media_type="application/json")
 
 
 def _refusal(status: int, message: str) -> Response:
@@ -52,7 +50,7 @@ def _method(function: Callable[..., Awaitable[object]]) -> Method:
         try:
             return function(**msgspec.structs.asdict(decoder.decode(body)))
         except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
-            raise UsageError(f"the request is malformed: {error}") from None
+            raise tk.UsageError(f"the request is malformed: {error}") from None
 
     return call
 
@@ -64,9 +62,9 @@ async def _body(request: Request) -> bytes:
             async for chunk in request.stream():
                 body += chunk
                 if len(body) > MAX_BODY:
-                    raise UsageError(f"the console takes at most {MAX_BODY:,} bytes at a time")
+                    raise tk.UsageError(f"the console takes at most {MAX_BODY:,} bytes at a time")
     except (ClientDisconnect, TimeoutError):
-        raise UsageError("the request did not arrive whole") from None
+        raise tk.UsageError("the request did not arrive whole") from None
     return bytes(body)
 
 
@@ -75,7 +73,7 @@ class Console:
 
     def __init__(
         self,
-        tapes: Tapes,
+        tapes: tk.Tapes,
         agents: Mapping[str, Served],
         *,
         token: str,
@@ -84,7 +82,7 @@ class Console:
         processes: Processes | None = None,
     ) -> None:
         if not token.strip():
-            raise UsageError("the console's token is empty")
+            raise tk.UsageError("the console's token is empty")
         self._token, self._sessions = token, Sessions(token)
         api = Api(tapes, agents, schedules, processes or Processes())
         self._methods = {name: _method(getattr(api, name)) for name in dir(api) if name[0] != "_"}
@@ -110,7 +108,7 @@ class Console:
     async def _call(self, request: Request) -> Response:
         try:
             response = await self._answer(request, request.path_params["name"])
-        except TurnkitError as error:
+        except tk.TurnkitError as error:
             status = next(status for kind, status in _STATUSES.items() if isinstance(error, kind))
             response = _refusal(status, str(error))
         response.headers.update(HEADERS)
@@ -128,5 +126,5 @@ class Console:
         if name == "sign_out":
             return self._sessions.end(request)
         if name not in self._methods:
-            raise NotFound(f"the console cannot {name!r}")
+            raise tk.NotFound(f"the console cannot {name!r}")
         return _json(await self._methods[name](await _body(request)))

@@ -3,11 +3,10 @@
 import asyncio
 from collections.abc import Collection
 
+import turnkit as tk
 from turnkit.app.console import markdown
 from turnkit.app.console.rows import MAX_SHOWN, Row, entry_row
 from turnkit.app.store import last_settings
-from turnkit.core.errors import NotFound
-from turnkit.tape import Entry, Tapes
 from turnkit.turn.board import board_of
 from turnkit.turn.turn import Turn
 
@@ -17,12 +16,12 @@ MAX_WAIT = 1.0
 """Seconds that a poll waits for news. Short, as a browser has six connections for all its tabs."""
 
 
-def _rows(entries: list[Entry], cwd: str) -> list[Row]:
+def _rows(entries: list[tk.Entry], cwd: str) -> list[Row]:
     return [row for entry in entries if (row := entry_row(entry, cwd))]
 
 
 class Feed:
-    def __init__(self, tapes: Tapes, hosts: Collection[Tapes]) -> None:
+    def __init__(self, tapes: tk.Tapes, hosts: Collection[tk.Tapes]) -> None:
         """`hosts` are the objects through which this process runs turns on the same store."""
         self._tapes, self._hosts = tapes, hosts
 
@@ -69,4 +68,4 @@ class Feed:
         for entry in await self._tapes.read(name, after=id - 1, before=id + 1):
             if row := await asyncio.to_thread(entry_row, entry, cwd, True):
                 return row
-        raise NotFound(f"tape {name!r} has no entry {id} to show")
+        raise tk.NotFound(f"tape {name!r} has no entry {id} to show")

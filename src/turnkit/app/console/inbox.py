@@ -2,13 +2,12 @@
 
 import asyncio
 
+import turnkit as tk
 from turnkit.app.console.reused import Reused
 from turnkit.app.console.rows import Row, folder, request_row
 from turnkit.app.store import last_turn
-from turnkit.core.errors import NotFound
-from turnkit.core.interactions import Allow, Answer, ApprovalRequest, Deny, Request
-from turnkit.policy import Policy, suggest_rule
-from turnkit.tape import Tapes
+from turnkit.core.interactions import Request
+from turnkit.policy import suggest_rule
 from turnkit.tape import records as r
 
 PAGE = 20
@@ -16,7 +15,7 @@ PAGE = 20
 
 
 def _words(request: Request) -> str:
-    if isinstance(request, ApprovalRequest):
+    if isinstance(request, tk.ApprovalRequest):
         call = request.call
         parts = [call.name, call.kind, call.command or "", call.url or "", *call.paths]
     else:
@@ -25,7 +24,7 @@ def _words(request: Request) -> str:
 
 
 class Inbox:
-    def __init__(self, tapes: Tapes) -> None:
+    def __init__(self, tapes: tk.Tapes) -> None:
         self._tapes = tapes
         self._listings = Reused[dict[str, Request]]()
 
@@ -57,7 +56,7 @@ class Inbox:
             return None
         started = await last_turn(self._tapes, request.tape)
         cwd = started.settings.get("cwd", "") if started else ""
-        approval = request if isinstance(request, ApprovalRequest) else None
+        approval = request if isinstance(request, tk.ApprovalRequest) else None
         return request_row(request, cwd, whole) | {
             "time": marked.entry.micros // 1000,
             "agent": started and started.agent,
@@ -69,10 +68,12 @@ class Inbox:
         wanted = [request for request in await self._tapes.pending(tape) if request.id == id]
         for card in await self.cards(wanted, whole=True):
             return card
-        raise NotFound("this request waits no more")
+        raise tk.NotFound("this request waits no more")
 
-    async def decide(self, id: str, decision: Allow | Deny | Answer, by: str) -> None:
-        if isinstance(decision, Allow) and decision.rule is not None:
-            Policy(allow=[decision.rule])  # Raises now for a malformed rule: a decision is final.
+    async def decide(self, id: str, decision: tk.Allow | tk.Deny | tk.Answer, by: str) -> None:
+        if isinstance(decision, tk.Allow) and decision.rule is not None:
+            tk.Policy(
+                allow=[decision.rule]
+            )  # Raises now for a malformed rule: a decision is final.
         await self._tapes.decide(id, decision, by=by)
         (await self._listing()).pop(id, None)

@@ -5,14 +5,11 @@ from typing import Any
 
 import msgspec
 
+import turnkit as tk
 from turnkit.app.console.markdown import tree
 from turnkit.app.display.lines import subject
-from turnkit.core.calls import Call
-from turnkit.core.interactions import ApprovalRequest, Request
-from turnkit.core.messages import File, Message
-from turnkit.core.value import encode
+from turnkit.core.interactions import Request
 from turnkit.process.managed.log import plain
-from turnkit.tape import Entry
 from turnkit.tape import records as r
 
 MAX_SHOWN = 12_000
@@ -42,7 +39,7 @@ def folder(path: str | None) -> str | None:
     return "~/" + path.removeprefix(home) if path and path.startswith(home) else path
 
 
-def _call(call: Call, cwd: str, trim: _Trim) -> Row:
+def _call(call: tk.Call, cwd: str, trim: _Trim) -> Row:
     cwd = call.cwd or cwd
     paths = (path.removeprefix(f"{cwd}/") if cwd else path for path in call.paths)
     header = "--- {0}\n+++ {0}\n".format(*call.paths) if len(call.paths) == 1 else ""
@@ -57,21 +54,21 @@ def _call(call: Call, cwd: str, trim: _Trim) -> Row:
         "paths": trim("\n".join(paths)),
         "url": trim(call.url),
         "diff": trim(call.diff and call.diff.removeprefix(header)),
-        "input": trim(msgspec.json.format(encode(call.input).decode())) if call.input else "",
+        "input": trim(msgspec.json.format(tk.to_json(call.input))) if call.input else "",
     }
 
 
 def request_row(request: Request, cwd: str, whole: bool = False) -> Row:
     trim = _Trim(whole)
     row: Row = {"id": request.id, "tape": request.tape, "expires": request.expires}
-    if isinstance(request, ApprovalRequest):
+    if isinstance(request, tk.ApprovalRequest):
         row |= {"call": _call(request.call, cwd, trim), "reason": request.reason}
     else:
         row |= {"questions": request.questions}
     return row | {"cut": trim.cut}
 
 
-def entry_row(entry: Entry, cwd: str, whole: bool = False) -> Row | None:
+def entry_row(entry: tk.Entry, cwd: str, whole: bool = False) -> Row | None:
     """None for an entry that says nothing to a person. Paths within `cwd` become relative."""
     trim = _Trim(whole)
     if (fields := _fields(entry.record(), cwd, trim)) is None:
@@ -84,11 +81,11 @@ def _fields(record: r.Record | None, cwd: str, trim: _Trim) -> Row | None:
     match record:
         case r.Started():
             return {"agent": record.agent, "resumed": record.resumed}
-        case Message(role="user"):
-            files = [a.name if isinstance(a, File) else a.media_type for a in record.attachments]
+        case tk.Message(role="user"):
+            files = [a.name if isinstance(a, tk.File) else a.media_type for a in record.attachments]
             text = trim(record.text)
             return {"role": "user", "text": text, "files": files, "parent": record.parent}
-        case Message(role="assistant") if record.text or record.reasoning:
+        case tk.Message(role="assistant") if record.text or record.reasoning:
             body = tree(trim(record.text))
             return {"body": body, "reasoning": trim(record.reasoning), "parent": record.parent}
         case r.Called():

@@ -4,25 +4,25 @@ from collections.abc import Sequence
 from datetime import datetime
 from typing import Protocol
 
-from turnkit.core.value import Value
-from turnkit.turn.agent import Agent
-from turnkit.turn.handle import TurnHandle
+import msgspec
+
+import turnkit as tk
 
 
 class Served(Protocol):
     """An agent, and how the server runs its turns."""
 
     @property
-    def agent(self) -> Agent: ...
+    def agent(self) -> tk.Agent: ...
 
     @property
     def description(self) -> str: ...
 
-    async def start(self, prompt: str, tape: str | None = None, caller: str = ...) -> TurnHandle:
+    async def start(self, prompt: str, tape: str | None = None, caller: str = ...) -> tk.TurnHandle:
         """Begin a turn that defers its requests. Something else must resume it after decisions."""
 
 
-class Schedule(Value, frozen=True):
+class Schedule(msgspec.Struct, frozen=True, omit_defaults=True):
     name: str
     expression: str
     zone: str
@@ -37,5 +37,5 @@ class Schedule(Value, frozen=True):
 class Schedules(Protocol):
     async def list(self) -> Sequence[Schedule]: ...
 
-    async def run_now(self, name: str) -> TurnHandle:
+    async def run_now(self, name: str) -> tk.TurnHandle:
         """Begin the schedule's turn. Raises `NotFound`, or `UsageError` if it may not run now."""

@@ -5,15 +5,15 @@ from collections.abc import Callable, Coroutine, Hashable
 from datetime import date, datetime, time, timedelta
 from typing import Any
 
+import turnkit as tk
 from turnkit.app.console.reused import Reused
 from turnkit.app.console.rows import Row
 from turnkit.app.usage import Total, totals
-from turnkit.tape import Tapes
 from turnkit.tape import records as r
 
 
 class Spending:
-    def __init__(self, tapes: Tapes) -> None:
+    def __init__(self, tapes: tk.Tapes) -> None:
         self._tapes = tapes
         self._reports = Reused[Row]()
 
@@ -30,7 +30,7 @@ class Spending:
         return await self._report(_of_tape, name, turn)
 
 
-async def _by_day(tapes: Tapes, days: int) -> Row:
+async def _by_day(tapes: tk.Tapes, days: int) -> Row:
     dates = [date.today() - timedelta(back) for back in reversed(range(days))]
     found = await totals(tapes, ("agent", "day"), datetime.combine(dates[0], time()).astimezone())
     agents: dict[str, dict[str, Total]] = {}
@@ -40,7 +40,7 @@ async def _by_day(tapes: Tapes, days: int) -> Row:
     return {"days": dates, "agents": rows, "total": Total.of(found.values())}
 
 
-async def _of_tape(tapes: Tapes, name: str, turn: str) -> Row:
+async def _of_tape(tapes: tk.Tapes, name: str, turn: str) -> Row:
     """With its delegates, up to `head` at least: all of it, and the part since `turn` began."""
     head, began = (await tapes.info(name)).head, await tapes.marked(r.TURN + turn)
     whole = part = (await totals(tapes, (), None, name)).get(())
