@@ -1,7 +1,7 @@
 """Breaks a deployment on purpose, and checks that every turn ends and no effect is doubled.
 
     python -m tests.chaos [--turns 500]   # The faults, with a schedule that ticks each minute
-    python -m tests.chaos --costs 1000    # What dispatch adds, and what that many turns cost
+    python -m tests.chaos --costs 150     # What dispatch adds, and what that many turns cost
 
 Two `turnkit serve` and three `turnkit worker` processes share a real PostgreSQL and a real
 Temporal. Turns arrive over A2A in waves, and each wave meets its faults while it runs.

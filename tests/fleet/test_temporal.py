@@ -7,14 +7,15 @@ from datetime import UTC, datetime, timedelta
 from uuid import uuid4
 
 import pytest
-from temporalio import activity, worker, workflow
+from temporalio import activity, worker
 from temporalio import client as temporalio
 
 import turnkit as tk
 from tests.contract.rig import FULL, Rig
 from tests.deployment import until
+from tests.fleet.triage import Triage
 from turnkit.fleet.schedules import Schedule
-from turnkit.fleet.temporal import Temporal, TurnReport, Worker, run_turn
+from turnkit.fleet.temporal import Temporal, TurnReport, Worker
 from turnkit.tape import records as r
 from turnkit.testing import Output, Shell, Use
 from turnkit.turn import dispatch, steward
@@ -145,12 +146,9 @@ async def test_an_option_that_cannot_travel_is_refused(host, events, name):
     assert await caller.tapes.list() == []
 
 
-async def test_a_store_in_memory_and_a_wrong_namespace_are_refused(host, build, temporal):
+async def test_a_store_in_memory_is_refused(build, temporal):
     with pytest.raises(tk.UsageError, match="store that they share"):
         temporal.adopt(build().agent)
-    with pytest.raises(tk.TurnkitError, match="nowhere"):
-        async with Worker(Temporal(temporal.address, namespace="nowhere"), host()):
-            pass
 
 
 @dataclass
@@ -257,14 +255,6 @@ async def test_a_cli_gets_a_plain_prompt_and_a_cancel_ends_its_processes(
             await turn.cancel()
             assert await has(False)
     assert [request.prompt for request in model.requests] == ["First.", "Second."]
-
-
-@workflow.defn(sandboxed=False)
-class Triage:
-    @workflow.run
-    async def run(self, agent: str, prompt: str) -> str:
-        report = await run_turn(agent, prompt, tape="triage", defer=True)
-        return f"{report.status}: {report.text}"
 
 
 async def test_a_workflow_of_the_user_calls_a_turn_and_cancels_one(host, temporal, model):

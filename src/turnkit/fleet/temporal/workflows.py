@@ -17,7 +17,7 @@ from temporalio.exceptions import ActivityError, is_cancelled_exception
 TURN, TICK, WAKE = "turnkit.turn", "turnkit.tick", "turnkit.wake"
 BEGIN, PLAY, CANCEL, FIRE = "turnkit.begin", "turnkit.play", "turnkit.cancel", "turnkit.fire"
 
-HEARTBEAT_TIMEOUT = timedelta(seconds=6)
+HEARTBEAT_TIMEOUT = timedelta(seconds=5)
 """A silent worker's turn goes to another after this, which then waits for the lease."""
 ATTEMPT_TIMEOUT = timedelta(days=365)
 """Temporal wants a bound on an attempt. The turn's own timeout is the one that counts."""
