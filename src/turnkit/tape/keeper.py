@@ -60,7 +60,7 @@ class Keeper:
         except Exception as error:
             future = self.loop.create_future()
             future.set_exception(error)
-        if not future.done():
+        if isinstance(future, asyncio.Task):  # The loop holds these only weakly.
             self._running.add(future)
             future.add_done_callback(self._running.discard)
         return future
