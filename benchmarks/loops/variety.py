@@ -3,6 +3,7 @@
 A figure is the CPU seconds of one turn, under the key `"<case> <scale>"`.
 """
 
+import gc
 import os
 import random
 from collections.abc import Awaitable, Callable
@@ -25,6 +26,7 @@ _PNG = b"\x89PNG\r\n\x1a\n"
 async def _mean(scale: int, run: Callable[[], Awaitable[Clock]]) -> float:
     if scale == 1:
         await run()  # It loads the code.
+    gc.collect()  # An earlier case's garbage, such as its 2,000 tools, is not this one's cost.
     return sum([(await run()).cpu for _ in range(TURNS[scale])]) / TURNS[scale]
 
 
