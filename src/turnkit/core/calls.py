@@ -4,6 +4,13 @@ from typing import Any, Literal
 
 from turnkit.core.value import Value
 
+MAX_NESTING = 100
+"""Lists and objects inside each other, in a call's arguments. Python's recursion is bounded."""
+MAX_COMPARED = 1000 * 1000
+"""Old lines times new lines that a diff compares, since `difflib` takes up to cubic time."""
+
+TOO_DEEP = f"The arguments are nested more than {MAX_NESTING} deep."
+
 Kind = Literal["read", "search", "edit", "shell", "fetch", "delegate", "other"]
 FinalStatus = Literal["completed", "failed", "denied", "interrupted"]
 
@@ -50,11 +57,25 @@ class Call(Value, frozen=True):
         return (self.name, self.input) == (other.name, other.input)
 
 
+def is_too_deep(input: dict[str, Any]) -> bool:
+    level: list[Any] = [input]
+    for _ in range(MAX_NESTING):
+        values = (v for each in level for v in (each.values() if type(each) is dict else each))
+        if not (level := [value for value in values if type(value) in (dict, list)]):
+            return False
+    return True
+
+
 def unified_diff(path: str, old: str, new: str) -> str:
     """The `diff` of a call that replaces `old` with `new` in `path`."""
     import difflib
 
-    lines = difflib.unified_diff(old.splitlines(True), new.splitlines(True), path, path)
+    before, after = old.splitlines(True), new.splitlines(True)
+    if len(before) * len(after) <= MAX_COMPARED:
+        lines = list(difflib.unified_diff(before, after, path, path))
+    else:
+        lines = [f"--- {path}\n", f"+++ {path}\n", f"@@ -1,{len(before)} +1,{len(after)} @@\n"]
+        lines += [f"-{line}" for line in before] + [f"+{line}" for line in after]
     return "".join(
         line if line.endswith("\n") else f"{line}\n\\ No newline at end of file\n" for line in lines
     )

@@ -8,7 +8,7 @@ import msgspec
 from msgspec.structs import replace
 
 from turnkit.chat import Reply
-from turnkit.core.calls import Call
+from turnkit.core.calls import TOO_DEEP, Call, is_too_deep
 from turnkit.core.errors import ContextOverflow, IncompleteAnswer, StepLimit
 from turnkit.core.events import Event, Notice, Retrying
 from turnkit.core.ids import new_id
@@ -127,7 +127,9 @@ async def _in_order(turn: Turn, toolbox: Toolbox, uses: Iterable[ToolUse]) -> No
             mistake = f"The arguments are cut off or are not a JSON object ({error})."
             await turn.reject(Call(use.id, use.name), mistake)
             continue
-        if (tool := toolbox.tools.get(use.name)) is None:
+        if is_too_deep(input):
+            await turn.reject(Call(use.id, use.name), TOO_DEEP)
+        elif (tool := toolbox.tools.get(use.name)) is None:
             names = ", ".join(spec.name for spec in toolbox.specs) or "none"
             mistake = f"There is no such tool. The tools are: {names}."
             await turn.reject(Call(use.id, use.name, input=input), mistake)

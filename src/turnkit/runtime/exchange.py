@@ -6,7 +6,7 @@ from typing import Any
 
 import msgspec
 
-from turnkit.core.calls import Call
+from turnkit.core.calls import TOO_DEEP, Call, is_too_deep
 from turnkit.core.errors import ProtocolError
 from turnkit.core.events import Notice, PlanUpdated, RawFrame, ReasoningDelta, Retrying, TextDelta
 from turnkit.core.interactions import Answer, Defer, Deny
@@ -185,6 +185,9 @@ class Exchange:
         turn = self._turn
         if gate.call.id in turn.ledger.running:
             return gate.reply(Deny("This call is running already."))
+        if is_too_deep(gate.call.input):
+            await turn.reject(Call(gate.call.id, gate.call.name, parent=gate.call.parent), TOO_DEEP)
+            return gate.reply(Deny(TOO_DEEP))
         verdict = await turn.gate(gate.call, gate.describe)
         turn.parked |= isinstance(verdict, Defer)
         return gate.reply(verdict)
@@ -192,6 +195,8 @@ class Exchange:
     async def _invoke(self, invoke: Invoke) -> Actions:
         turn, (id, name, input) = self._turn, (invoke.call_id, invoke.name, invoke.input)
         self._hosted.add(id)
+        if is_too_deep(input):
+            return invoke.reply(await turn.reject(Call(id, name, parent=invoke.parent), TOO_DEEP))
         if (tool := turn.setup.tools.get(name)) is None:
             return invoke.reply(await turn.reject(Call(id, name, input=input), "No such tool."))
         output = await turn.use(tool, id, input, invoke.parent)

@@ -77,7 +77,7 @@ def parse(text: str, path: Path) -> Tables:
     try:
         tables: Tables = read(tomllib.loads(text), Tables, path.parent)
         tables.check()
-    except (tomllib.TOMLDecodeError, Mistake) as error:
+    except (ValueError, Mistake) as error:  # Bad TOML, a huge number or a NUL in a path.
         raise tk.UsageError(f"{path}: {error}") from None
     except RecursionError:
         raise tk.UsageError(f"{path}: its values are nested too deeply") from None
