@@ -11,6 +11,7 @@ from tests.chat.frames import asked, read, sse, wire_for
 from turnkit.chat import ModelSettings
 from turnkit.chat.faults import Fault
 from turnkit.chat.values import Query
+from turnkit.chat.wires.sse import Frames
 from turnkit.core.events import ReasoningDelta, TextDelta
 from turnkit.core.messages import File, History, Image, Message, ToolSpec, ToolUse
 from turnkit.core.results import Usage
@@ -317,3 +318,15 @@ async def test_signatures_that_went_stale_are_left_out(model, connect, wire, com
     for prompt in "abc":
         await client.chat(prompt, tape="t")
     assert [json.dumps(r.body).count(field) for r in model.requests] == [0, 1, 0, 1]
+
+
+@settings(derandomize=True, max_examples=300, deadline=None, database=None)
+@given(st.lists(st.sampled_from([b"data: ", b"data:", b"{}", b" ", b"\n", b"\n\n", b"\r\n", b":"])))
+def test_a_stream_gives_the_same_frames_whole_and_byte_by_byte(parts):
+    body = b"data: " + b"".join(parts) + b"\n\n"
+
+    def frames(chunks):
+        feed = Frames().feed
+        return [frame for chunk in (*chunks, b"") for frame in feed(chunk)]
+
+    assert frames([body]) == frames(bytes([byte]) for byte in body)
