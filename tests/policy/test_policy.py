@@ -125,6 +125,11 @@ def test_padding_a_path_does_not_hide_a_secret(shell, padding):
     assert shell(f"cat {padding}.env", allow=["shell(cat *)"]) == "ask"
 
 
+def test_a_shell_rule_with_a_nul_is_refused():
+    with pytest.raises(UsageError, match="remove the characters"):
+        Policy(allow=["shell(~\0)"])
+
+
 def test_too_many_possible_folders_do_not_hide_a_secret(shell):
     assert shell("cd a; cd b; cd c; cd d; cat .env", allow=["shell(cat *)"]) == "ask"
 

@@ -65,6 +65,8 @@ class Rule:
             raise self._malformed(f'write "{self.kind}{f"({meant})" if bracket else ""}"')
         if self.kind == "fetch" and not re.fullmatch(r"[\w.*-]*|[\da-f:]+", self.pattern, re.A):
             raise self._malformed('give one host name in ASCII, as in "fetch(*.python.org)"')
+        if re.search(r"[\0\ud800-\udfff]", self.pattern):
+            raise self._malformed("remove the characters that no path can hold")
         if self.kind in ("read", "search", "edit"):
             self._check_glob()
         self._words = self._split() if self.kind == "shell" else []
@@ -75,8 +77,6 @@ class Rule:
     def _check_glob(self) -> None:
         if self.pattern.startswith("!"):
             raise self._malformed("a pattern cannot be negated, so use a deny rule")
-        if re.search(r"[\0\ud800-\udfff]", self.pattern):
-            raise self._malformed("remove the characters that no path can hold")
         if "{" in self.pattern:
             from turnkit.policy.words import braces
 
