@@ -28,7 +28,7 @@ from turnkit.core.messages import Message
 from turnkit.fleet.batch import jobs
 from turnkit.plugins import Workspace, files
 from turnkit.plugins.readable import readable
-from turnkit.plugins.skills import read_skill
+from turnkit.plugins.skills import Skills, read_skill
 from turnkit.plugins.web import WebFetch
 from turnkit.process import spawn
 from turnkit.runtime.drivers.opencode import settings
@@ -236,6 +236,50 @@ def skill(front):
     return read_skill(written("SKILL.md", f"---\ndescription: Read.\n{front}\n---")).description
 
 
+async def skills(count):
+    for number in range(count):
+        Path(f"skills/{number}").mkdir(parents=True)
+        written(f"skills/{number}/SKILL.md", "---\ndescription: A skill.\n---")
+    async with agent_of(hooks=[Skills("skills")]) as (agent, model):
+        await agent.run("Go.")
+        return f"{model.requests[0].text.count('A skill.') == count=}"
+
+
+def repositories(count):
+    """Each is a submodule of the one before."""
+    for depth in range(count):
+        git = Path("m/" * depth, ".git")
+        for name in ("objects", "refs"):
+            (git / name).mkdir(parents=True)
+        written(git / "HEAD", "ref: refs/heads/main")
+        written(git / "index", "\0\0\xe0\0" + "\1" * 34 + "m\0")
+    return shell("git status")
+
+
+async def mcp_tools(count):
+    server = f"""import json, sys
+tools = [{{"name": f"t{{n}}", "inputSchema": {{"type": "object"}}}} for n in range({count})]
+opened = {{"protocolVersion": "2025-06-18", "capabilities": {{"tools": {{}}}}}}
+opened["serverInfo"] = {{"name": "many", "version": "1"}}
+results = {{"initialize": opened, "tools/list": {{"tools": tools}}}}
+for asked in map(json.loads, sys.stdin):
+    result, unknown = results.get(asked["method"]), {{"code": -32601, "message": "Unknown."}}
+    reply = {{"result": result}} if result else {{"error": unknown}}
+    if "id" in asked:
+        print(json.dumps({{"jsonrpc": "2.0", "id": asked["id"], **reply}}), flush=True)"""
+    many = {"command": sys.executable, "args": [str(written("server.py", server))]}
+    async with agent_of(mcp_servers={"many": many}) as (agent, _):
+        return (await agent.run("Go.")).text
+
+
+async def call_id(size):
+    call = Raw(sse(piece(0, "c" * size, "echo", "{}"), delta("tool_calls")))
+    async with agent_of(call, tools=[tk.tool(echo, approval=True)]) as (agent, _):
+        waiting = await agent.run("Go.", interactions=tk.Defer())
+        await agent.tapes.decide(waiting.pending[0].id, tk.Allow(), by="me")
+        return (await agent.resume(waiting.tape)).text
+
+
 def batch(count):
     path = written("jobs", "".join(numbered(count, '{{"prompt":"{}"}}\n')))
     return f"{len(jobs.checked(jobs.read_jobs(path), '.', str))} jobs"
@@ -355,7 +399,7 @@ CASES = {
         "1 calls",
     ),
     "turn: prompt": Case(prompt, 32 * MIB, "Done", "UsageError", True),
-    "turn: id": Case(turn_id, 400, "Done", "UsageError"),
+    "turn: id": Case(turn_id, 480, "Done", "UsageError"),
     "turn: nested arguments": Case(arguments, 90, "Taken", "nested"),
     "turn: calls in a step": Case(calls, 2000, "Done", heavy=True),
     "turn: result": Case(result, 40_000, "True", "False"),
@@ -391,6 +435,10 @@ CASES = {
     "chat: complaint": Case(complaint, 500, "True", "False"),
     "web: body": Case(compressed_page, 4 * MIB, r"^\[http\S+]", "cut after"),
     "web: compressed body": Case(compressed_page, 10_000 * MIB, "cut after", heavy=True),
+    "policy: git repositories": Case(repositories, 64, "allow", "^ask"),
+    "turn: call id": Case(call_id, 10_000, "Done"),
+    "mcp: tools": Case(mcp_tools, 2000, "Done", "2,?000", True),
+    "skills: count": Case(skills, 500, "True", "False", True),
     "skills: size": Case(lambda n: skill("#" * (n - 99)), 256 * KIB, "^Read", "is over"),
     "skills: nesting": Case(lambda n: skill("a: " + "[" * n + "]" * n), 100_000, "Read|not YAML"),
     "skills: blank lines": Case(lambda n: skill("a: |" + "\n" * n + " b"), 250_000, "Read"),
