@@ -102,9 +102,10 @@ async def test_no_text_of_a_user_enters_the_history(host, temporal, model):
         await slow.began.wait()
     async with Worker(temporal, host(tools=[slow.slow])):
         await (handle := await workflow_of(temporal, turn)).result()
-    events = [event.SerializeToString() for event in (await handle.fetch_history()).events]
-    assert any(b"TurnCancelled" in event for event in events)  # The first attempt's failure.
-    assert not any(b"private" in event for event in (*events, handle.id.encode()))
+    events = (await handle.fetch_history()).events
+    assert any(e.activity_task_started_event_attributes.HasField("last_failure") for e in events)
+    assert not any(b"private" in event.SerializeToString() for event in events)
+    assert "private" not in handle.id
 
 
 async def test_a_queued_turn_keeps_its_place_and_runs_only_on_a_worker(host, temporal, model):
