@@ -67,6 +67,22 @@ def test_exit_statuses_tell_bad_input_waiting_timeouts_and_a_spent_budget(turnki
     turnkit(*batch[:-1], "-p", "Hang", "a", "--timeout", "0.1", status=124)
 
 
+def test_questions_show_their_answers_and_say_when_they_take_turns(turnkit, model, batch):
+    model.play(otherwise="It is\nforty-two.")
+    words, lines = [*batch[:-1], "-"], b'{"prompt": "Why?"}\n' * 2
+    done = turnkit(*words, input=lines)
+    assert done.stdout.count("forty-two.") == 2
+    assert "--share-folders" in done.stderr
+    done = turnkit(*words, "--share-folders", "--name", "new", input=lines)
+    assert (done.stdout.count("no edits"), "--share-folders" in done.stderr) == (2, False)
+
+
+def test_a_folder_and_a_link_to_it_are_one_job(turnkit, model, batch, repo):
+    model.play(otherwise="Done.")
+    (repo / "link").symlink_to("a")
+    assert "1 job: 1 completed" in turnkit(*batch[:-1], "-p", "Do", "a", "link").stdout
+
+
 def test_a_terminal_shows_jobs_at_work_and_asks_if_told_to(turnkit, model, batch, repo):
     model.play(otherwise=work)
     terminal = turnkit.terminal(*batch[:-1], "-p", "Do", "b", "--interaction-timeout", "60")

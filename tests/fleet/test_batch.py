@@ -107,6 +107,49 @@ async def test_concurrency_is_reached_and_never_passed(agent, model, jobs):
     assert len(await worker.tapes.list()) == 7
 
 
+@pytest.mark.parametrize(
+    ("policy", "options", "most"),
+    [
+        (tk.Policy("plan"), {}, 3),
+        (tk.Policy("full"), {"share_folders": True}, 3),
+        (tk.Policy("plan"), {"share_folders": False}, 1),
+        (tk.Policy("plan", allow=["edit(notes/**)"]), {}, 1),
+    ],
+)
+async def test_jobs_share_a_folder_if_they_only_read_or_are_told_to(
+    agent, model, repo, policy, options, most
+):
+    model.play(otherwise=(crowd := Crowd(most)).reply)
+    worker, four = agent(tools=[crowd.work], policy=policy), [Job(each, repo) for each in "abcd"]
+    report = await run_batch(worker, four, name="n", concurrency=3, **options)
+    assert max(map(len, crowd.seen)) == most
+    assert {(job.status, job.by_git) for job in report.jobs} == {("completed", most == 1)}
+
+
+async def test_two_hosts_that_share_a_folder_repeat_no_job(agent, model):
+    model.play(otherwise="Done.")
+    six = [Job("Do a")] * 6
+    reports = await asyncio.gather(
+        *(run_batch(agent(), six, name="n", share_folders=True) for _ in range(2))
+    )
+    assert [statuses(report) for report in reports] == [["completed"] * 6] * 2
+    assert len(model.requests) == 6
+
+
+async def test_each_copy_of_a_job_runs_once(agent, model, jobs):
+    model.play("One.", "Two.", "Other.", "Three.")
+    await run_batch(agent(), jobs("a", "a"), name="n")
+    report = await run_batch(agent(), [Job("Do more", "a"), *jobs("a", "a", "a")], name="n")
+    assert [job.text for job in report.jobs] == ["Other.", "One.", "Two.", "Three."]
+
+
+async def test_a_jobs_bookkeeping_is_no_event(agent, model, repo):
+    model.play("Done.")
+    [job] = (await run_batch(worker := agent(), [Job("A", repo)], name="n")).jobs
+    kinds = [entry.kind for entry in await worker.tapes.read(job.tape)]
+    assert (kinds[0], kinds[-1], "event" in kinds) == ("job_before", "job_after", False)
+
+
 async def test_two_hosts_repeat_no_job_and_never_share_a_folder(agent, model, jobs, tmp_path):
     model.play(otherwise=(crowd := Crowd(2)).reply)
     both = [*jobs("a", "a/inner", "b", "c"), Job("Do more", "a"), Job("Do also", "a")]
@@ -273,8 +316,8 @@ async def test_nothing_that_a_repository_names_is_run_to_find_changes(coder, mod
 
 
 async def test_every_bad_job_is_named_before_any_starts(agent, model, jobs):
-    bad = [*jobs("a"), Job("Do", "missing"), Job(" ", "a"), Job("Do a", "a/."), Job("Do", "\0")]
-    with pytest.raises(tk.UsageError, match=r"job 2: .*missing.*job 3: .*job 4: .*job 1; job 5"):
+    bad = [*jobs("a"), Job("Do", "missing"), Job(" ", "a"), Job("Do", "\0")]
+    with pytest.raises(tk.UsageError, match=r"job 2: .*missing.*job 3: .*job 4: "):
         await run_batch(agent(), bad, name="n")
     with pytest.raises(tk.UsageError, match="price"):
         await run_batch(agent(name="openai:unheard"), jobs("a"), name="n", budget=tk.Budget(cost=1))

@@ -204,6 +204,23 @@ class TaskPush(Value, frozen=True):
     """That of the client which set it, and so of what it is posted."""
 
 
+class JobBefore(Value, frozen=True):
+    """A batch job's folder before a turn: a tree in git, if git can tell, and what differs."""
+
+    tree: str | None = None
+    files: dict[str, str] = {}  # noqa: RUF012
+    """A fingerprint of each file that differs from the tree."""
+
+
+class JobAfter(Value, frozen=True):
+    """What a batch job's turn changed."""
+
+    changed: tuple[str, ...] = ()
+    by_git: bool = False
+    not_before: float = 0.0
+    """After a rate limit, the Unix time at which to go on."""
+
+
 Record = (
     Started
     | Message
@@ -224,6 +241,8 @@ Record = (
     | TaskArtifact
     | TaskClosed
     | TaskPush
+    | JobBefore
+    | JobAfter
 )
 
 KINDS: dict[type[Record], str] = {
@@ -246,6 +265,8 @@ KINDS: dict[type[Record], str] = {
     TaskArtifact: "task_artifact",
     TaskClosed: "task_closed",
     TaskPush: "task_push",
+    JobBefore: "job_before",
+    JobAfter: "job_after",
 }
 
 # A mark is a key, unique in its store, that points at one entry. These prefixes take an id.

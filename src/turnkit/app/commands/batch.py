@@ -22,11 +22,19 @@ from turnkit.app.loop import asynchronous
 from turnkit.app.store import command_line
 from turnkit.app.turns import LAST_WORDS_TIMEOUT, Manner, turn_options
 from turnkit.core.interactions import Request
-from turnkit.fleet.batch import BatchReport, Job, JobReport, read_jobs, run_batch
-from turnkit.fleet.batch.report import Progress
-from turnkit.fleet.batch.runner import CONCURRENCY
+from turnkit.fleet.batch import (
+    CONCURRENCY,
+    BatchReport,
+    Job,
+    JobReport,
+    Progress,
+    only_reads,
+    read_jobs,
+    run_batch,
+)
 
 _FAILED = ("failed", "timed_out", "cancelled", "interrupted")
+_TAKING_TURNS = "Jobs in one folder run one at a time, unless with --mode plan or --share-folders."
 
 
 def _jobs(
@@ -36,7 +44,8 @@ def _jobs(
     if ctx.resilient_parsing:
         return "", []
     if (prompt := ctx.params["prompt"]) is not None:
-        return prompt, [Job(prompt, os.path.abspath(path)) for path in paths]
+        # A glob can give a folder and a link to it.
+        return prompt, [Job(prompt, cwd) for cwd in dict.fromkeys(map(os.path.realpath, paths))]
     if len(paths) > 1 or os.path.isdir(paths[0]):
         raise click.UsageError("Give one jobs file, or --prompt and folders.")
     jobs = read_jobs(sys.stdin.buffer if paths[0] == "-" else paths[0])
@@ -62,6 +71,7 @@ def _jobs(
     metavar="N",
     help=f"Jobs at a time. By default, {CONCURRENCY}.",
 )
+@click.option("--share-folders", is_flag=True, help="Let jobs in one folder run at the same time.")
 @click.option(
     "--name",
     metavar="NAME",
@@ -77,6 +87,7 @@ async def command(
     jobs: tuple[str, list[Job]],
     prompt: str | None,
     concurrency: int,
+    share_folders: bool,
     name: str | None,
     retry: bool,
     max_cost: float | None,
@@ -108,6 +119,9 @@ async def command(
         if manner.attended and manner.interaction_timeout and not agent.dispatcher:
             options["interactions"] = _Asking(screen, board)
         options["progress"] = _json_progress(board) if manner.as_json else board
+        options["share_folders"] = share = share_folders or only_reads(agent)
+        if not share and len({job.cwd for job in jobs[1]}) < min(concurrency, len(jobs[1])):
+            await screen.print(dim(_TAKING_TURNS))
         animation = asyncio.create_task(board.animate())
         try:
             report = await run_batch(

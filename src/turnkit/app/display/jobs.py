@@ -19,6 +19,8 @@ MAX_REPORT_ROWS = 100
 """Jobs in the closing report at a terminal. Past this, it leaves out those that completed."""
 MAX_FILES_SHOWN = 3
 """Changed files that a row names."""
+MAX_ANSWER_SHOWN = 100
+"""Characters of the answer in the row of a job that changed nothing."""
 REDRAW_INTERVAL = 0.25
 """Seconds between updates of the table."""
 
@@ -156,4 +158,6 @@ def _detail(job: JobReport[Any]) -> str:
     for request in job.pending:
         kind = "question" if isinstance(request, tk.QuestionRequest) else "approval"
         parts.append(f"{kind} {request.id[-8:]}")
+    if job.status == "completed" and job.text.strip() and not job.changed:
+        parts.append(one_line(job.text, MAX_ANSWER_SHOWN))
     return " · ".join([job.error.message, *parts] if job.error else parts)

@@ -8,17 +8,15 @@ import os
 import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from typing import Any
+from typing import Any, cast
 
-import msgspec
 from msgspec.structs import replace
 
 from turnkit.core.errors import StoreError, TurnError
-from turnkit.core.events import Notice, ToolCall, UsageUpdated
+from turnkit.core.events import ToolCall, UsageUpdated
 from turnkit.core.results import TurnResult, Usage
-from turnkit.core.value import Value, to_json
-from turnkit.fleet.batch.changes import Snapshot, changed_since, snapshot
-from turnkit.fleet.batch.jobs import Job, name_for
+from turnkit.fleet.batch.changes import changed_since, snapshot
+from turnkit.fleet.batch.jobs import Job
 from turnkit.fleet.batch.report import JobReport, JobStatus, Progress
 from turnkit.tape import Marked, MarkTaken
 from turnkit.tape import records as r
@@ -43,22 +41,17 @@ _GO_ON = "An earlier attempt at this task was cut off. Keep what is already done
 Start = Callable[..., Awaitable[TurnHandle]]
 
 
-class Closing(Value, frozen=True):
-    """The note after a turn."""
-
-    changed: tuple[str, ...] = ()
-    by_git: bool = False
-    not_before: float = 0.0
-    """After a rate limit, the Unix time at which to go on."""
-
-
 class Attempts:
-    def __init__(self, agent: Agent, batch: str, job: Job, expected: Expected | None) -> None:
+    def __init__(
+        self, agent: Agent, tape: str, job: Job, expected: Expected | None, alone: bool
+    ) -> None:
         self.prompt, self.cwd = job.prompt, os.fspath(job.cwd)
-        self.tape = name_for("job", batch, self.prompt, self.cwd)
+        self.tape = tape
+        self.alone = alone
+        """Whether it has its folder to itself. If not, git cannot tell whose a change is."""
         self.results: list[TurnResult[Any]] = []
         """Of the turns that have ended and have their closing note."""
-        self.closings: list[Closing] = []
+        self.closings: list[r.JobAfter] = []
         self.open = False
         """Whether a turn after those has begun."""
         self.inherited = 0
@@ -111,7 +104,7 @@ class Attempts:
 
     async def take(self, start: Start, progress: Progress | None) -> TurnResult[Any]:
         """Begin or continue the next turn. If that ends for good, it is added to `results`."""
-        before = await self._note("before", lambda: asyncio.to_thread(snapshot, self.cwd))
+        before = await self._note("before", self._opening)
         self.open = True
         try:
             result = await self._play(start, progress)
@@ -126,19 +119,18 @@ class Attempts:
 
     def _add(self, result: TurnResult[Any], closing: Marked) -> None:
         self.results.append(result)
-        self.closings.append(_noted(closing, Closing))
+        self.closings.append(cast(r.JobAfter, closing.entry.record()))
         self.open = False
 
     def _mark(self, when: str) -> str:
         return f"batch/{self._id}/{when}"
 
-    async def _note(self, when: str, make: Callable[[], Awaitable[object]]) -> Marked:
+    async def _note(self, when: str, make: Callable[[], Awaitable[r.Record]]) -> Marked:
         """The first one to be written stands."""
         mark = self._mark(when)
         while (marked := await self._tapes.marked(mark)) is None:
-            note = r.Noted(Notice(f"job_{when}", to_json(await make())))
             with suppress(MarkTaken):
-                await self._tapes.append(self.tape, note, marks=[mark])
+                await self._tapes.append(self.tape, await make(), marks=[mark])
         return marked
 
     async def _play(self, start: Start, progress: Progress | None) -> TurnResult[Any]:
@@ -189,14 +181,18 @@ class Attempts:
                 elif isinstance(event, UsageUpdated):
                     await progress(report := replace(report, usage=so_far.usage + event.usage))
 
-    async def _closing(self, before: Marked, result: TurnResult[Any]) -> Closing:
-        earlier = _noted(before, Snapshot | None)
-        found = earlier and await asyncio.to_thread(changed_since, earlier, self.cwd)
+    async def _opening(self) -> r.JobBefore:
+        found = await asyncio.to_thread(snapshot, self.cwd) if self.alone else None
+        return found or r.JobBefore()
+
+    async def _closing(self, before: Marked, result: TurnResult[Any]) -> r.JobAfter:
+        earlier = cast(r.JobBefore, before.entry.record())
+        found = await asyncio.to_thread(changed_since, earlier, self.cwd)
         changed = await self._edited(before.entry.id) | (found or set())
         asked = result.error.retry_after if result.error else None
         pause = min(FIRST_PAUSE * 2**self.rate_limits if asked is None else asked, MAX_PAUSE)
         not_before = time.time() + pause if is_rate_limited(result) else 0.0
-        return Closing(tuple(sorted(changed)), found is not None, not_before)
+        return r.JobAfter(tuple(sorted(changed)), found is not None, not_before)
 
     async def _edited(self, after: int) -> set[str]:
         """The files of the edits that completed."""
@@ -210,7 +206,3 @@ class Attempts:
 
 def is_rate_limited(result: TurnResult[Any]) -> bool:
     return result.error is not None and result.error.code == "rate_limited"
-
-
-def _noted(marked: Marked, kind: Any) -> Any:
-    return msgspec.json.decode(marked.entry.payload["event"]["text"], type=kind)

@@ -11,8 +11,8 @@ import stat
 import subprocess
 from pathlib import Path
 
-from turnkit.core.value import Value
 from turnkit.process.variables import environment
+from turnkit.tape.records import JobBefore
 
 GIT_TIMEOUT = 60.0
 """Seconds for one git command."""
@@ -26,14 +26,7 @@ _SUBMODULE = "160000"
 _SHA1_LENGTH = 40
 
 
-class Snapshot(Value, frozen=True):
-    """A folder, as a tree in git and a fingerprint of each file that differs from it."""
-
-    tree: str
-    files: dict[str, str]
-
-
-def snapshot(cwd: str, tree: str | None = None) -> Snapshot | None:
+def snapshot(cwd: str, tree: str | None = None) -> JobBefore | None:
     """None where git cannot tell. This blocks."""
     if not any(os.path.lexists(up / ".git") for up in (Path(cwd), *Path(cwd).parents)):
         return None
@@ -43,8 +36,8 @@ def snapshot(cwd: str, tree: str | None = None) -> Snapshot | None:
         return None
 
 
-def changed_since(before: Snapshot, cwd: str) -> set[str] | None:
-    if (after := snapshot(cwd, before.tree)) is None:
+def changed_since(before: JobBefore, cwd: str) -> set[str] | None:
+    if before.tree is None or (after := snapshot(cwd, before.tree)) is None:
         return None
     return {path for path, _ in before.files.items() ^ after.files.items()}
 
@@ -74,7 +67,7 @@ class _Git:
         return [part for part in done.stdout.split(b"\0") if part]
 
 
-def _snapshot(git: _Git, tree: str | None) -> Snapshot | None:
+def _snapshot(git: _Git, tree: str | None) -> JobBefore | None:
     if tree is None:
         head = git("rev-parse", "--verify", "--quiet", "HEAD^{tree}", check=False)
         tree = (head or git("hash-object", "-t", "tree", os.devnull))[0].decode().strip()
@@ -92,7 +85,7 @@ def _snapshot(git: _Git, tree: str | None) -> Snapshot | None:
     for path, committed in suspects.items():
         if (found := _fingerprint(Path(git.cwd, os.fsdecode(path)), algorithm)) != committed:
             files[path.decode(errors="backslashreplace")] = found
-    return Snapshot(tree, files)
+    return JobBefore(tree, files)
 
 
 def _fingerprint(path: Path, algorithm: str) -> str:

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
@@ -76,8 +77,7 @@ def checked(jobs: Iterable[Job], base: str, check_folder: Callable[[str], None])
     given = list(islice(jobs, MAX_JOBS + 1))
     if not 0 < len(given) <= MAX_JOBS:
         raise UsageError(f"a batch has at most {MAX_JOBS:,} jobs" if given else "there are no jobs")
-    good: dict[Job, str] = {}
-    mistakes, folders = [], set()
+    good, mistakes, folders = [], [], set()
     for number, job in enumerate(given, 1):
         if not (isinstance(job, Job) and isinstance(job.prompt, str)):
             raise UsageError("jobs must be Job(prompt, cwd) values, or read_jobs(path)")
@@ -90,11 +90,10 @@ def checked(jobs: Iterable[Job], base: str, check_folder: Callable[[str], None])
                 folders.add(cwd)
         except ValueError as error:  # `UsageError`, or a NUL in the path.
             mistakes.append(f"{place}: {error}")
-            continue
-        if (first := good.setdefault(replace(job, cwd=cwd), place)) != place:
-            mistakes.append(f"{place}: the same prompt and folder as {first}")
+        else:
+            good.append(replace(job, cwd=cwd))
     _refuse(mistakes)
-    return list(good)
+    return good
 
 
 def _refuse(mistakes: Sequence[str], hint: str = "") -> None:
@@ -111,6 +110,15 @@ def outermost(folders: Iterable[str]) -> dict[str, str]:
         cwd: next((str(up) for up in reversed(PurePath(cwd).parents) if str(up) in known), cwd)
         for cwd in known
     }
+
+
+def by_tape(batch: str, jobs: Iterable[Job]) -> dict[str, Job]:
+    """Equal jobs are told apart by count, so that no other line bears on a job's name."""
+    named, copies = {}, Counter[Job]()
+    for job in jobs:
+        copies[job] += 1
+        named[name_for("job", batch, job.prompt, os.fspath(job.cwd), str(copies[job]))] = job
+    return named
 
 
 def name_for(kind: str, *content: str) -> str:

@@ -1,8 +1,10 @@
 """Runs a batch: which job goes next, and what each kind of ending means for the rest."""
 
 import asyncio
+import os
+from collections import Counter
 from collections.abc import AsyncIterator, Iterable, Iterator
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager, nullcontext, suppress
 from functools import partial
 from typing import Any, TypedDict, Unpack, cast, overload
 
@@ -12,7 +14,7 @@ from turnkit.core.errors import TurnError, UsageError
 from turnkit.core.interactions import Interactions
 from turnkit.core.results import Failure, Output, TurnResult
 from turnkit.fleet.batch.attempts import Attempts, Start, is_rate_limited
-from turnkit.fleet.batch.jobs import Job, checked, name_for, outermost
+from turnkit.fleet.batch.jobs import Job, by_tape, checked, name_for, outermost
 from turnkit.fleet.batch.pace import Pace
 from turnkit.fleet.batch.report import BatchReport, JobReport, Progress
 from turnkit.turn.agent import Agent
@@ -45,6 +47,7 @@ class BatchOptions(TypedDict, total=False):
 
     concurrency: int
     budget: Budget | None
+    share_folders: bool
     retry: bool
     progress: Progress | None
     interactions: Interactions | None
@@ -91,6 +94,7 @@ async def run_batch(
     if not isinstance(concurrency, int) or concurrency < 1:
         raise UsageError(f"concurrency must be 1 or more, not {concurrency!r}")
     retry, progress = options.pop("retry", False), options.pop("progress", None)
+    share = options.pop("share_folders", only_reads(agent))
     of_turn = cast(TurnOptions, options)
     check_turn_options(of_turn, agent.tapes.explicit)
     if agent.dispatcher:
@@ -103,8 +107,19 @@ async def run_batch(
     jobs = checked(jobs, agent.setup.cwd, lambda cwd: agent.check(Demand(cwd, shape, caps_cost)))
     start = partial(agent.start, output=output, **of_turn)
     run = _Run(agent, start, budget, concurrency, retry, progress)
-    await run.all([Attempts(agent, name, job, expected) for job in jobs])
+    tops = outermost(os.fspath(job.cwd) for job in jobs)
+    crowds = Counter(tops[os.fspath(job.cwd)] for job in jobs)
+    each = [
+        Attempts(agent, tape, job, expected, not share or crowds[tops[os.fspath(job.cwd)]] == 1)
+        for tape, job in by_tape(name, jobs).items()
+    ]
+    await run.all(each, tops)
     return BatchReport.of(name, run.reports.values(), run.pace.halted)
+
+
+def only_reads(agent: Agent) -> bool:
+    """Whether its policy lets it change nothing, so that its jobs share folders unless told."""
+    return agent.setup.policy.mode == "plan" and not agent.setup.policy.allow
 
 
 class _Run:
@@ -123,13 +138,12 @@ class _Run:
         self._concurrency, self._retry, self._progress = concurrency, retry, progress
         self._failures = 0
 
-    async def all(self, jobs: list[Attempts]) -> None:
+    async def all(self, jobs: list[Attempts], tops: dict[str, str]) -> None:
         due = [job for job in jobs if await self._review(job)]
-        tops = outermost(job.cwd for job in jobs)
         lanes: dict[str, list[Attempts]] = {}
         # What was cut off has its folder half changed, so it goes before all else there.
         for job in sorted(due, key=lambda job: (not job.open, not job.results)):
-            lanes.setdefault(tops[job.cwd], []).append(job)
+            lanes.setdefault(tops[job.cwd] if job.alone else job.tape, []).append(job)
         queue = iter(lanes.items())
         try:
             async with asyncio.TaskGroup() as workers:
@@ -162,7 +176,7 @@ class _Run:
         for folder, jobs in lanes:
             if self.pace.halted:
                 return
-            async with self._alone_in(folder, jobs[0]):
+            async with self._alone_in(folder, jobs[0]) if jobs[0].alone else nullcontext():
                 for job in jobs:
                     await self._see_through(job)
                     if self.pace.halted or self.reports[job.tape].status in ("waiting", "stopped"):
