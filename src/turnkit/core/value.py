@@ -15,7 +15,7 @@ class Value(msgspec.Struct, frozen=True, omit_defaults=True):
         fields = ", ".join(f"{name}={getattr(self, name)!r}" for name in shown)
         return f"{type(self).__name__}({fields})"
 
-    def __rich_repr__(self) -> list[tuple[str, Any]]:  # type: ignore[override]
+    def __rich_repr__(self) -> list[tuple[str, Any]]:
         names = (name for name in self.__struct_fields__ if name not in self._sensitive)
         return [(name, getattr(self, name)) for name in names]
 
