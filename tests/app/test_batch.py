@@ -1,5 +1,6 @@
 import json
 import signal
+from uuid import uuid4
 
 import pytest
 
@@ -95,3 +96,13 @@ def test_a_terminal_shows_jobs_at_work_and_asks_if_told_to(turnkit, model, batch
     terminal.expect("Run the same command again")
     assert terminal.finish() == 130
     assert (repo / "b/count").exists()
+
+
+def test_a_batch_says_which_worker_it_waits_for(turnkit, temporal_server, repo, tmp_path):
+    name = f"agent-{uuid4().hex}"
+    (config := tmp_path / "config.toml").write_text(
+        f'[temporal]\naddress = "{temporal_server.address}"\n'
+        f'[agents.{name}]\nmodel = "openai:gpt-5"\n'
+    )
+    child = turnkit.start("batch", "--config", config, "-a", name, "-p", "Do", repo)
+    assert f"turnkit worker -a {name}" in child.stderr.readline().decode()

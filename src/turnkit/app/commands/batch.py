@@ -35,6 +35,9 @@ from turnkit.fleet.batch import (
 
 _FAILED = ("failed", "timed_out", "cancelled", "interrupted")
 _TAKING_TURNS = "Jobs in one folder run one at a time, unless with --mode plan or --share-folders."
+_ON_WORKERS = (
+    "Jobs wait for `turnkit worker -a {}`. Its policy binds them too, and they go on if you leave."
+)
 
 
 def _jobs(
@@ -120,6 +123,8 @@ async def command(
             options["interactions"] = _Asking(screen, board)
         options["progress"] = _json_progress(board) if manner.as_json else board
         options["share_folders"] = share = share_folders or only_reads(agent)
+        if agent.dispatcher:
+            await screen.print(dim(_ON_WORKERS.format(agent.name)))
         if not share and len({job.cwd for job in jobs[1]}) < min(concurrency, len(jobs[1])):
             await screen.print(dim(_TAKING_TURNS))
         animation = asyncio.create_task(board.animate())
