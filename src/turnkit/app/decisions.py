@@ -6,7 +6,7 @@ import click
 
 import turnkit as tk
 from turnkit.app.display.text import counted, echo, safe, verb
-from turnkit.app.store import command_line, find_request, last_result, root_tape
+from turnkit.app.store import command_line, find_request, last_result, last_turn, root_tape
 
 by_option = click.option("--by", metavar="NAME", help="Who decides. By default, your login name.")
 
@@ -24,6 +24,10 @@ async def decide(
     else:
         names = {each.tape for each in result.pending} if result else {tape}
         left = sum([len(await tapes.pending(name)) for name in names])
-        advice = f"{counted(left, 'more request')} to decide, then" if left else "Go on with"
-        advice += f": {command_line('resume', tape)}"
+        more, started = f"{counted(left, 'more request')} to decide", await last_turn(tapes, tape)
+        if started and "ticket" in started.settings:
+            advice = f"{more}." if left else "A worker goes on with its turn."
+        else:
+            advice = f"{more}, then" if left else "Go on with"
+            advice += f": {command_line('resume', tape)}"
     echo(safe(f"{verb(decision)}. {advice}"))

@@ -1,5 +1,6 @@
 """`[temporal]`."""
 
+import logging
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -30,6 +31,7 @@ class TemporalConfig(Section, frozen=True):
     def make(self) -> "Temporal":
         from turnkit.fleet.temporal import Temporal  # Names the extra, if that is missing.
 
+        from temporalio import runtime  # isort: skip
         from temporalio.client import TLSConfig  # isort: skip
 
         tls = self.tls and TLSConfig(
@@ -38,7 +40,16 @@ class TemporalConfig(Section, frozen=True):
             client_private_key=self.tls.key.reveal().encode() if self.tls.key else None,
         )
         key = self.api_key.reveal() if self.api_key else None
-        return Temporal(self.address, namespace=self.namespace, api_key=key, tls=tls or bool(key))
+        # Left alone, the SDK's core prints coloured lines into the command's output and JSON log.
+        forwarding = runtime.LogForwardingConfig(logging.getLogger("turnkit.temporal"))
+        logs = runtime.LoggingConfig(runtime.LoggingConfig.default.filter, forwarding)
+        return Temporal(
+            self.address,
+            namespace=self.namespace,
+            api_key=key,
+            tls=tls or bool(key),
+            runtime=runtime.Runtime(telemetry=runtime.TelemetryConfig(logging=logs)),
+        )
 
 
 def _pem(path: Path | None) -> bytes | None:

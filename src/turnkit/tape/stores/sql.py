@@ -72,7 +72,9 @@ class SqlStore:
         return self._writers.submit(job)
 
     async def delete(self, name: str, token: str) -> None:
-        job = Job(lambda db: self._delete(db, name, token), True, durable=True, erases=True)
+        # An empty tape, such as a batch's lock, leaves nothing that is worth rewriting the file.
+        erases = any(tape.head for tape in await self.lookup([name]))
+        job = Job(lambda db: self._delete(db, name, token), True, durable=True, erases=erases)
         job.timeout = BULK_TIMEOUT_SECONDS
         await self._writers.submit(job)
 
