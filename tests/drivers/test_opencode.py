@@ -235,3 +235,9 @@ async def test_an_unknown_model_and_a_dead_mcp_server_are_named(rig):
     with pytest.raises(tk.ModelError, match="Model not found: scripted/absent"):
         await agent.run("Go.", sink=rig.sink)
     assert "'gone'" in rig.seen(tk.Notice)[0].text
+
+
+async def test_a_server_that_does_not_start_is_reported_as_on_other_providers(rig, model):
+    model.play("Done.")
+    await rig.agent(mcp_servers={"docs": {"command": "false"}}).run("Go.", sink=rig.sink)
+    assert rig.notices() == ["mcp_failed"]

@@ -221,14 +221,17 @@ async def test_a_turn_outlasts_its_workflow_being_lost(host, temporal, model):
 
 
 async def test_a_stopping_worker_finishes_its_turns_or_leaves_them_to_another(
-    host, temporal, model
+    host, temporal, model, caplog
 ):
+    caplog.set_level("INFO", "turnkit")
     model.play(otherwise=lambda request: last_result(request) if request.step else Use("slow"))
     caller, slow = host(), Slow()
     async with Worker(temporal, host(tools=[slow.slow]), drain_timeout=0):
         left = await caller.start("Go.")
         await slow.began.wait()
     assert await caller.tapes.marked(r.UNFINISHED + left.id)
+    assert "the next worker goes on with it" in caplog.text
+    assert "resume it" not in caplog.text
     async with Worker(temporal, host(tools=[(slow := Slow()).slow])):
         assert ((await left.result()).status, slow.calls) == ("completed", 0)
         finished = await caller.start("Go.")

@@ -39,6 +39,7 @@ def write(tmp_path, sqlite_url, deaf):
         (AGENT, "needs a [temporal] table"),
         ("[temporal]", "names no agent"),
         (AGENT + '[temporal]\naddress = "ADDRESS"\nnamespace = "nowhere"', "nowhere"),
+        (AGENT + '[temporal]\naddress = "127.0.0.1:{port}"', "cannot be used: Connection refused"),
     ],
 )
 def test_a_worker_that_cannot_start_says_why(write, temporal_server, text, cause):
@@ -85,7 +86,7 @@ async def test_both_sides_of_tls_show_their_certificates(write, tmp_path, tempor
     async with await asyncio.start_server(decrypt, "127.0.0.1", 0, ssl=context) as proxy:
         table = f'[temporal]\naddress = "127.0.0.1:{proxy.sockets[0].getsockname()[1]}"\n'
         own = 'tls.certificate = "cert.pem"\ntls.key.file = "key.pem"\n'
-        with pytest.raises(tk.TurnkitError, match="cannot be used"):  # It trusts no such server.
+        with pytest.raises(tk.TurnkitError, match=r"cannot be used: InvalidCertificate\(\w+\)$"):
             await load(write(table + own)).temporal.make().client()
         client = await load(write(table + own + 'tls.ca = "cert.pem"')).temporal.make().client()
         assert await client.service_client.check_health()

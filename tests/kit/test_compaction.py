@@ -50,7 +50,7 @@ async def test_an_overflow_compacts_even_when_the_summary_overflows_too(build, m
 
     model.play(Use("page", n=1), otherwise=reply)
     result = await build(tools=[page]).agent.run("Read.", sink=events)
-    assert (result.text, events.of(tk.Notice)[0].code) == ("Done.", "compacted")
+    assert (result.text, events.of(tk.Notice)[0].code) == ("Done.", "compaction")
 
 
 async def test_a_prompt_that_cannot_fit_is_an_error_and_is_not_cut(build, model):

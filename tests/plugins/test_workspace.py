@@ -56,7 +56,7 @@ def root(tmp_path):
 @pytest.fixture
 async def folder(root):
     turn = SimpleNamespace(
-        boundary=None, setup=SimpleNamespace(policy=Policy()), cwd=str(root), lineage=[]
+        boundary=None, setup=SimpleNamespace(policy=Policy()), cwd=str(root), callers=[]
     )
     turn.ledger, turn.gate = Ledger(), Gate(turn)
     yield (folder := Folder(deps=[], cwd=str(root), _turn=turn))

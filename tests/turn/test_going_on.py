@@ -1,3 +1,5 @@
+import pytest
+
 import turnkit as tk
 from turnkit.testing import Hang, Say, Use
 
@@ -50,3 +52,16 @@ async def test_a_steward_leaves_a_turn_that_began_at_another_address(build, mode
             if entry.kind == "turn_ended" and entry.payload["result"]["status"] == "completed":
                 break
     assert len(model.requests) == 3
+
+
+async def test_a_steward_lets_a_turn_in_memory_wait(build, model):
+    @tk.tool(approval=True)
+    def pay() -> str:
+        return "Paid."
+
+    model.play(Use("pay"))
+    agent = build(tools=[pay]).agent
+    with pytest.raises(tk.UsageError, match="deferring needs a store"):
+        await agent.run("Pay.", interactions=tk.Defer())
+    async with tk.Steward(agent):
+        assert (await agent.run("Pay.", interactions=tk.Defer())).status == "waiting"

@@ -1,3 +1,5 @@
+from contextlib import contextmanager
+
 import pytest
 
 import turnkit as tk
@@ -93,3 +95,33 @@ async def test_a_hook_that_raises_after_a_step_fails_the_turn(build, model):
     with pytest.raises(tk.HookError) as raised:
         await build(hooks=Broken()).agent.run("Go.")
     assert isinstance(raised.value.__cause__, KeyError)
+
+
+@pytest.mark.parametrize(
+    ("name", "entered", "results"),
+    [
+        ("around_turn", False, []),
+        ("around_turn", True, ["completed"]),
+        ("around_call", False, ["interrupted"]),
+        ("around_call", True, ["completed"]),
+    ],
+)
+async def test_a_scope_that_raises_loses_no_result(build, model, name, entered, results):
+    @contextmanager
+    def broken(self, ctx):
+        if entered:
+            yield
+        raise KeyError("x")
+
+    model.play(Use("run", command="ls"), "Done.")
+    hooks = type("Broken", (tk.Hooks,), {name: broken})()
+    kit = build(tools=[run], hooks=hooks, policy=tk.Policy("full"))
+
+    async def allow(request):
+        return tk.Allow()
+
+    with pytest.raises(tk.HookError) as raised:
+        await kit.agent.run("Go.", tape="t", interactions=allow)
+    assert isinstance(raised.value.__cause__, KeyError)
+    entries = await kit.tapes.read("t", kinds=["result"])
+    assert [entry.payload["status"] for entry in entries] == results

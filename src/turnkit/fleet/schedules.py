@@ -22,6 +22,7 @@ from turnkit.core.value import Value
 from turnkit.tape import Tapes, Writer
 from turnkit.tape import records as r
 from turnkit.turn.agent import Agent
+from turnkit.turn.board import may_defer
 from turnkit.turn.handle import TurnHandle
 from turnkit.turn.options import ResumeOptions, TurnOptions, check_turn_options
 from turnkit.turn.steward import Chores, last_bound
@@ -129,6 +130,15 @@ def _zone(name: str) -> ZoneInfo:
         raise UsageError(f"unknown time zone {name!r}: {advice}") from None
 
 
+def by_name(schedules: Iterable[Schedule]) -> dict[str, Schedule]:
+    named: dict[str, Schedule] = {}
+    for schedule in schedules:
+        if schedule.name in named:
+            raise UsageError("two schedules have the same name")
+        named[schedule.name] = schedule
+    return named
+
+
 class Overlap(UsageError):
     """A schedule's turn may not begin, because of earlier ones that have not ended."""
 
@@ -192,11 +202,9 @@ class Scheduler:
         **options: Unpack[ResumeOptions],
     ) -> None:
         self._agent, self._clock, self._options = agent, clock, options
-        self._schedules = list(schedules)
-        if len({each.name for each in self._schedules}) < len(self._schedules):
-            raise UsageError("two schedules have the same name")
+        self._schedules = by_name(schedules).values()
         for schedule in self._schedules:
-            check_turn_options(_turn_options(schedule, "id", options), agent.tapes.explicit)
+            check_turn_options(_turn_options(schedule, "id", options), may_defer(agent.tapes))
         self._idle: dict[str, tuple[datetime, datetime]] = {}
         """For each schedule, when it was last looked into and when its next tick is."""
         self._chores, self._looking = Chores(), asyncio.Lock()

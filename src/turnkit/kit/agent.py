@@ -14,6 +14,7 @@ from turnkit.kit.toolbox import Toolbox
 from turnkit.tape.records import Handle
 from turnkit.turn.agent import Agent
 from turnkit.turn.budget import require_price
+from turnkit.turn.desk import GO_ON
 from turnkit.turn.options import Demand, Setup
 from turnkit.turn.turn import Turn
 
@@ -102,8 +103,7 @@ class EmbeddedAgent(Agent):
                 f"The call {call.name}({to_json(call.input)}) has been approved, but has not run."
                 for call in (grant.call for grant in turn.ledger.grants)
             ]
-            told.append("Go on with the request from where it stands.")
-            turn.record(Message("user", "\n\n".join(told)))
+            turn.record(Message("user", "\n\n".join([*told, GO_ON])))
         system = "\n\n".join(filter(None, (BASE_PROMPT, await turn.instructions())))
         if system != self._system:  # Else keep the very object that the wire has encoded.
             self._system = system

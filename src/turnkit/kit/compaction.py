@@ -7,6 +7,7 @@ from turnkit.core.events import Notice
 from turnkit.core.messages import History, Message
 from turnkit.tape.records import Anchor
 from turnkit.tape.view import CHARACTERS_PER_TOKEN, View, estimate_tokens, transcript
+from turnkit.turn.spending import spend
 from turnkit.turn.turn import Turn
 
 if TYPE_CHECKING:
@@ -45,7 +46,7 @@ async def compact(agent: "EmbeddedAgent", turn: Turn, view: View, overflows: int
     size = int(window * CROWDED * CHARACTERS_PER_TOKEN)
     summary = await _summarize(agent, turn, history[:start], size)
     turn.record(Anchor("compaction", summary, tuple(kept)))
-    await turn.note(Notice("compacted", f"{len(old)} messages were replaced by a summary."))
+    await turn.note(Notice("compaction", f"{len(old)} messages were replaced by a summary."))
     await turn.hook(turn.setup.hooks.after_compaction(turn.context(), summary))
     return True
 
@@ -69,7 +70,7 @@ async def _summarize(agent: "EmbeddedAgent", turn: Turn, old: list[Message], siz
         except ContextOverflow:
             size //= 3
             continue
-        await turn.spend(reply.usage, reply.model)
+        await spend(turn, reply.usage, reply.model)
         if reply.message.text.strip():
             return reply.message.text
     return f"It was too long to summarize. Its start and end:\n{_excerpt(old, size)}"

@@ -58,7 +58,7 @@ def build(
     **options: Unpack[AgentOptions],
 ) -> Kit:
     """A tool-using agent. `model` is `vendor:name`, a name with `base_url`, or a `ChatClient`."""
-    check_names(options, {*AgentOptions.__optional_keys__, *build.__kwdefaults__})  # type: ignore[misc]
+    check_names(options, {*AgentOptions.__optional_keys__, *(build.__kwdefaults__ or ())})
     setup = Setup.of(cwd, options)
     if not isinstance(model, ChatClient):
         client = ChatClient(

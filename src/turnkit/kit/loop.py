@@ -18,6 +18,7 @@ from turnkit.kit.toolbox import Toolbox
 from turnkit.tape.view import View
 from turnkit.turn.ledger import call_id_of
 from turnkit.turn.redaction import REDACTED
+from turnkit.turn.spending import checkpoint, spend
 from turnkit.turn.turn import Turn
 
 if TYPE_CHECKING:
@@ -47,13 +48,13 @@ async def run(agent: "EmbeddedAgent", turn: Turn, system: str, toolbox: Toolbox)
             return
         if turn.ledger.steps >= agent.max_steps:
             raise StepLimit(f"{agent.name} took {agent.max_steps} steps: raise max_steps for more")
-        await turn.checkpoint()
+        await checkpoint(turn)
         if is_crowded(view, agent.context_window):
             await compact(agent, turn, view)
 
         reply = await _ask_model(agent, turn, view, system, await toolbox.current(view))
         await turn.say(_with_unused_ids(reply.message, turn.ledger.done))
-        await turn.spend(reply.usage, reply.model)
+        await spend(turn, reply.usage, reply.model)
         # A call that the limit cut off is not valid JSON, and goes back to the model as a mistake.
         if reply.stop == "filter":
             raise IncompleteAnswer(f"a content filter cut off the answer of {reply.model}")

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from turnkit.turn.mcp_client import McpTools
 
 _RESULTS_PAGE = 20
+"""Results that are read at a time, in looking for one call's."""
 
 
 class Toolbox:

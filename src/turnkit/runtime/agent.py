@@ -5,35 +5,26 @@ import os
 import re
 from collections.abc import AsyncIterator, Callable, Iterable
 from contextlib import asynccontextmanager
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-from turnkit.core.errors import (
-    Crashed,
-    NotInstalled,
-    ProtocolError,
-    TurnCancelled,
-    TurnError,
-    UsageError,
-)
-from turnkit.core.messages import File, Image, Message
+from turnkit.core.errors import NotInstalled, ProtocolError, TurnCancelled, TurnError, UsageError
+from turnkit.core.messages import File, Image
 from turnkit.core.schema import Shape
-from turnkit.runtime.driver import Conversation, Done, Launch, Lost
-from turnkit.runtime.exchange import Exchange
-from turnkit.runtime.opening import Opening, has_moved_on, prepare
+from turnkit.runtime.dialogue import Dialogue, Slot
+from turnkit.runtime.driver import Conversation, Launch
+from turnkit.runtime.opening import prepare
 from turnkit.runtime.providers import child_environment, driver_for, locate
 from turnkit.runtime.session import START_TIMEOUT, Session
 from turnkit.turn.agent import Agent
 from turnkit.turn.budget import require_price
 from turnkit.turn.context import Context
 from turnkit.turn.options import AgentOptions, Demand, Folder, Setup, check_names
+from turnkit.turn.spending import checkpoint
 from turnkit.turn.turn import Turn
 
 if TYPE_CHECKING:
     from turnkit.runtime.runtime import Runtime
-
-START_ATTEMPTS = 3
-"""Starts of a CLI that dies in its handshake, as one may that races another to its state folder."""
 
 _SECRET_NAME = re.compile(r"KEY|TOKEN|SECRET|PASSWORD", re.IGNORECASE)
 
@@ -45,12 +36,6 @@ class CliOptions(AgentOptions, total=False):
     executable: Folder | None
     trust_project: bool
     raw_frames: bool
-
-
-@dataclass
-class _Slot:
-    session: Session | None
-    keep: bool = False
 
 
 class CliAgent(Agent):
@@ -121,7 +106,7 @@ class CliAgent(Agent):
         self._pool.keep(session)
 
     async def drive(self, turn: Turn) -> None:
-        await turn.checkpoint()
+        await checkpoint(turn)
         setup = turn.setup = await turn.hook(self.setup.with_current_tools(turn.context()))
         shape = turn.expected.shape if turn.expected else None
         launch = self._located(self._launch_for(setup, turn.cwd, await turn.instructions(), shape))
@@ -140,14 +125,18 @@ class CliAgent(Agent):
         for session in self._pool.warm():
             if session.place and session.place[0] == turn.writer.uid and not fits(session):
                 self._pool.evict(session)  # It can never serve this tape again.
+        raw_frames = self._options.get("raw_frames", False)
         async with self._slot(turn, fits) as slot:
-            if not await self._converse(turn, slot, launch, opening):
+            dialogue = Dialogue(
+                turn, slot, self.provider, self._driver, self.stays_warm, raw_frames
+            )
+            if not await dialogue.run(launch, opening):
                 opening.conversation, opening.source = Conversation(), None
-                if not await self._converse(turn, slot, launch, opening):
+                if not await dialogue.run(launch, opening):
                     raise self._no_conversation()
 
     @asynccontextmanager
-    async def _slot(self, turn: Turn, fits: Callable[[Session], bool]) -> AsyncIterator[_Slot]:
+    async def _slot(self, turn: Turn, fits: Callable[[Session], bool]) -> AsyncIterator[Slot]:
         """Room for one process. A delegate that finds none borrows its parent's, which waits."""
         holders = self._runtime.holders
         lenders = (holders[parent] for parent in turn.lineage if parent in holders)
@@ -155,7 +144,7 @@ class CliAgent(Agent):
         with turn.off_the_clock():
             if loan:
                 await loan.acquire()
-            slot = _Slot(None if loan else await self._pool.acquire(fits))
+            slot = Slot(None if loan else await self._pool.acquire(fits))
         holders[turn] = asyncio.Lock()
         try:
             yield slot
@@ -168,105 +157,16 @@ class CliAgent(Agent):
                     if slot.session:
                         await slot.session.kill()
                 finally:
-                    loan.release() if loan else self._pool.release()
-
-    async def _converse(self, turn: Turn, slot: _Slot, launch: Launch, opening: Opening) -> bool:
-        """Run the turn in one process. False if the provider has lost the conversation."""
-        message = await opening.message(briefed=opening.conversation.handle is None)
-        if (exchange := await self._connect(turn, slot, launch, opening.conversation)) is None:
-            return False
-        session = exchange.session
-        try:
-            # While the CLI started, the source may have had a turn, which the copy would hold.
-            spoilt = await has_moved_on(turn, opening.source)
-            done = Lost() if spoilt else await self._answer(turn, exchange, message)
-            while isinstance(done, Message):  # A running sandbox cannot be widened.
-                assert turn.boundary
-                await exchange.close()
-                turn.kept += await session.finish(keep=turn.setup.keep_processes)
-                slot.session, launch = None, replace(launch, sandbox=turn.boundary.sandbox)
-                conversation = Conversation(turn.ledger.handle)
-                if (exchange := await self._connect(turn, slot, launch, conversation)) is None:
-                    return False
-                session = exchange.session
-                done = await self._answer(turn, exchange, done)
-        except TurnError:
-            if not turn.stopped:  # The CLI refused by itself: let it save what it has.
-                await session.finish(keep=False)
-                if exchange:
-                    await exchange.close()
-            raise
-        if isinstance(done, Lost):
-            await session.kill()
-            slot.session = None
-            return False
-        await exchange.close()
-        natural = turn.ledger.wish is None
-        reusable = natural and done.reusable and not turn.parked and turn.parent is None
-        if reusable and self.stays_warm and not await session.child.detached():
-            session.place, slot.keep = (turn.writer.uid, turn.id), True
-        else:
-            turn.kept += await session.finish(keep=natural and turn.setup.keep_processes)
-        return True
-
-    async def _connect(
-        self, turn: Turn, slot: _Slot, launch: Launch, conversation: Conversation
-    ) -> Exchange | None:
-        raw_frames = self._options.get("raw_frames", False)
-        if (session := slot.session) and session.handle:
-            exchange = Exchange(turn, session, raw_frames=raw_frames)
-            exchange.remember(session.handle)
-            while session.notices:
-                await turn.note(session.notices.pop(0))
-            return exchange
-        for attempt in range(1, START_ATTEMPTS + 1):
-            session = slot.session = Session(self.provider, self._driver(launch, conversation))
-            exchange = Exchange(turn, session, raw_frames=raw_frames)
-            try:
-                await session.start()
-                if not isinstance(await exchange.open(START_TIMEOUT), Lost):
-                    return exchange
-                await session.kill()
-                break
-            except Crashed:
-                if attempt == START_ATTEMPTS or turn.ledger.running:
-                    raise
-                await session.kill()
-        slot.session = None
-        return None
-
-    async def _answer(
-        self, turn: Turn, exchange: Exchange, message: Message | None
-    ) -> Done | Lost | Message:
-        """Prompt until nothing is left to say: no late steering, and no output to correct.
-
-        A `Message` is what to say next, in a new process with a wider sandbox.
-        """
-        if boundary := turn.boundary:
-            boundary.watched = exchange.session.confinement
-        while True:
-            done = await exchange.prompt(message)
-            if isinstance(done, Lost) or turn.parked or turn.ledger.wish:
-                return done
-            if boundary and (granted := await boundary.widen()):
-                turn.record(message := Message("user", granted))
-                await turn.checkpoint()
-                return message
-            if turn.ledger.inbox:
-                message = Message("user", "\n\n".join(each.text for each in turn.take_steering()))
-            elif turn.expected and (
-                mistake := turn.expected.offer(turn.clean(done.output or turn.ledger.text))
-            ):
-                turn.record(message := Message("user", mistake))
-            else:
-                turn.answered = True
-                return done
-            await turn.checkpoint()
+                    if loan:
+                        loan.release()
+                    else:
+                        self._pool.release()
 
     def _launch_for(
         self, setup: Setup, cwd: str, instructions: str, output: Shape[Any] | None
     ) -> Launch:
-        options, private = self._options, tuple[str, ...]()
+        options = self._options
+        private: tuple[str, ...] = ()
         if setup.sandbox:
             from turnkit.turn.boundary import store_folders
 

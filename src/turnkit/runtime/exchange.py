@@ -29,6 +29,7 @@ from turnkit.tape.records import Finished, Handle, Spent
 from turnkit.tape.view import UNKNOWN_OUTCOME
 from turnkit.turn.desk import answer_text
 from turnkit.turn.ledger import call_id_of
+from turnkit.turn.spending import spend
 from turnkit.turn.turn import Turn
 
 STOP_TIMEOUT = 3.0
@@ -150,12 +151,12 @@ class Exchange:
                 self._park_if_quiet()
             case Spent():
                 billed = self._driver.provider.bills_later
-                priced = await turn.spend(action.usage, action.model, billed=billed)
+                priced = await spend(turn, action.usage, action.model, billed=billed)
                 if action.usage.cost is None:
                     self._estimated += priced.cost or 0.0
             case Billed():
                 estimated, self._estimated = self._estimated, 0.0
-                await turn.spend(Usage(cost=action.cost - estimated), None)
+                await spend(turn, Usage(cost=action.cost - estimated), None)
             case Handle():
                 self.remember(action)
             case Ready():

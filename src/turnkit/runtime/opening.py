@@ -11,7 +11,7 @@ from turnkit.core.value import to_json
 from turnkit.runtime.driver import Conversation, Driver
 from turnkit.tape import records as r
 from turnkit.tape.view import MAX_SHOWN_RESULT, UNKNOWN_OUTCOME, load_view, shorten, transcript
-from turnkit.turn.desk import answer_text
+from turnkit.turn.desk import GO_ON, answer_text
 from turnkit.turn.options import SANDBOX_ACCESS
 from turnkit.turn.turn import Turn
 
@@ -24,7 +24,6 @@ _BRIEFING = (
     "<conversation>\n{}\n</conversation>"
 )
 _AFTER_CRASH = "Your process was stopped while you were working on this request:\n\n{}"
-_GO_ON = "Go on with the request from where it stands."
 
 
 Source = tuple[str, str | None]
@@ -45,7 +44,7 @@ class Opening:
     async def message(self, *, briefed: bool) -> Message | None:
         """`briefed`: the provider holds nothing of the conversation."""
         turn, ledger = self.turn, self.turn.ledger
-        prompt = ledger.prompt or Message("user", _GO_ON)
+        prompt = ledger.prompt or Message("user", GO_ON)
         parts = await self._briefing() if briefed else []
         if self.under_way and (briefed or self.crashed):
             turn.gate.refuse_repeats()
@@ -67,7 +66,7 @@ class Opening:
         if replayed and not parts:
             return None
         attachments = prompt.attachments if briefed else ()
-        return Message("user", "\n\n".join([*parts, _GO_ON]), attachments)
+        return Message("user", "\n\n".join([*parts, GO_ON]), attachments)
 
     async def _briefing(self) -> list[str]:
         turn = self.turn

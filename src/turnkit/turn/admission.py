@@ -2,9 +2,8 @@
 
 import asyncio
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any
 
-import msgspec
 from msgspec.structs import replace
 
 from turnkit.core.errors import HookError, NotFound, TapeWaiting, TurnError, UsageError
@@ -17,14 +16,15 @@ from turnkit.policy import Policy
 from turnkit.tape import MarkTaken, Tapes, Writer
 from turnkit.tape import records as r
 from turnkit.tape.view import View
-from turnkit.turn.board import board_of
-from turnkit.turn.budget import Budget
+from turnkit.turn.board import board_of, may_defer
 from turnkit.turn.context import Context
 from turnkit.turn.dispatch import check_portable, ticket_of
 from turnkit.turn.ledger import Ledger, expired, load_ledger
 from turnkit.turn.lifecycle import abandon, establish, play, release
 from turnkit.turn.options import Demand, TurnOptions, check_turn_options, folder
 from turnkit.turn.output import Expected
+from turnkit.turn.spending import caps_cost
+from turnkit.turn.terms import check_resumer, restored_options, settings_of
 from turnkit.turn.turn import Turn
 
 if TYPE_CHECKING:
@@ -42,8 +42,6 @@ class Elsewhere:
 
 Admitted = Turn | TurnResult[Any] | Elsewhere
 
-_TIMEOUTS = ("timeout", "interaction_timeout")
-
 
 class Admission:
     """One call of `run`, `stream`, `start` or `resume`. Checks everything before any I/O."""
@@ -52,7 +50,7 @@ class Admission:
         self, agent: "Agent", output: Any, options: TurnOptions, parent: Turn | None = None
     ) -> None:
         self.tapes = parent.tapes if parent else agent.tapes
-        check_turn_options(options, self.tapes.explicit)
+        check_turn_options(options, may_defer(self.tapes))
         agent.check_open()
         self._agent, self._options, self._parent = agent, options, parent
         self.expected = None if output is None else Expected(output)
@@ -152,25 +150,10 @@ class Admission:
         if writer.head == 0 and agent.keeps_view:
             ledger.view = View()
         turn = self._turn(writer, ledger, id, options, cwd)
-        handler = options.get("interactions")
-        settings = {
-            **agent.settings(),
-            "cwd": cwd,
-            "policy": agent.setup.policy.to_dict(),
-            "sandbox": agent.setup.sandbox and agent.setup.sandbox.to_dict(),
-            "defer": handler if isinstance(handler, Defer) else None,
-            "guarded": agent.setup.guarded or None,
-            "caller": options.get("caller"),
-            "budget": options.get("budget"),
-            "output": self.expected and self.expected.name,
-            "parent": self._parent and self._parent.tape,
-            "digest": digest,
-        }
         marks = [r.TURN + id, r.UNFINISHED + id]
         if self._ticket:
-            settings |= {name: options.get(name) for name in _TIMEOUTS} | {"ticket": self._ticket}
             marks.append(r.TICKET + self._ticket)
-        settings = {name: value for name, value in settings.items() if value is not None}
+        settings = settings_of(turn, digest, self._ticket)
         carried = ledger.started.cut if ledger.started else ()
         cut = tuple(cut for cut in ledger.cut if cut not in carried)
         started = r.Started(id, agent.name, False, settings, ledger.rules, cut)
@@ -217,8 +200,7 @@ class Admission:
             assert result is not None
             return result
         settings = started.settings
-        given = {name: value for name, value in self._options.items() if value is not None}
-        options = cast(TurnOptions, _restored(settings) | given)
+        options = restored_options(settings, self._options)
         attended = not isinstance(options.get("interactions"), Defer | None)
         undecided = ledger.undecided
         if ended and undecided and not (attended or ledger.wish or any(map(expired, undecided))):
@@ -226,15 +208,7 @@ class Admission:
             return replace(ended, output=None, pending=(*undecided, *delegated))
         cwd = settings["cwd"]
         if not ledger.wish:
-            if "parent" in settings and self._parent is None:  # Whose rules would not bind it.
-                raise UsageError(f"this is a delegate's turn: resume tape {settings['parent']!r}")
-            if settings.get("guarded") and not self._agent.setup.guarded:
-                raise UsageError("hooks guard this turn: resume it with an agent that has them")
-            own = self._agent.setup.sandbox
-            if (confined := settings.get("sandbox")) and confined != (own and own.to_dict()):
-                raise UsageError(f"this turn has sandbox={confined}: resume it with the same")
-            if settings.get("output") and not self.expected:
-                raise UsageError(f"this turn has output={settings['output']}: pass it to resume")
+            check_resumer(settings, self._agent.setup, self.expected, self._parent)
             self._check(cwd := folder(options.get("cwd") or cwd), options, ledger.prompt)
         turn = self._turn(writer, ledger, started.turn_id, options, cwd)
         if (policy := Policy(**settings["policy"])) != turn.setup.policy:
@@ -255,10 +229,9 @@ class Admission:
         return turn
 
     def _check(self, cwd: str, options: TurnOptions, prompt: Message | None) -> None:
-        budget, parent = options.get("budget"), self._parent
-        caps_cost = bool((budget and budget.cost is not None) or (parent and parent.caps_cost))
+        capped = caps_cost(options.get("budget"), self._parent)
         shape = self.expected.shape if self.expected else None
-        self._agent.check(Demand(cwd, shape, caps_cost, prompt.attachments if prompt else ()))
+        self._agent.check(Demand(cwd, shape, capped, prompt.attachments if prompt else ()))
 
     async def _ledger(self, writer: Writer) -> Ledger:
         self._agent.check_open()  # It may have been closed during the wait for the tape.
@@ -299,16 +272,6 @@ def _digest(prompt: Message) -> str:
     import hashlib
 
     return hashlib.sha256(encode(prompt)).hexdigest()[:32]
-
-
-def _restored(settings: dict[str, Any]) -> dict[str, Any]:
-    plain = msgspec.to_builtins(settings)
-    return {
-        "interactions": msgspec.convert(plain.get("defer"), Defer | None),
-        "budget": msgspec.convert(plain.get("budget"), Budget | None),
-        "caller": plain.get("caller"),
-        **{name: plain[name] for name in _TIMEOUTS if name in plain},
-    }
 
 
 async def final_result(tapes: Tapes, id: str) -> TurnResult[Any] | None:

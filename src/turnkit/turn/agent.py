@@ -135,7 +135,10 @@ class Agent(ABC):
         admitted = await admission.begin(prompt)
         stream = self._launch(TurnStream, admission, admitted)
         stream.pipe, task = pipe, stream._task
-        task.add_done_callback(pipe.close) if task else pipe.close()
+        if task:
+            task.add_done_callback(pipe.close)
+        else:
+            pipe.close()
         try:
             yield stream
         finally:

@@ -18,6 +18,8 @@ class Board:
     def __init__(self) -> None:
         self.live: dict[str, Turn] = {}
         self.ledgers: dict[str, Ledger] = {}
+        self.stewarded = False
+        """Whether a `Steward` resumes the turns that wait."""
         self._tallies: dict[str, Tally] = {}
 
     def remember(self, tape: str, ledger: Ledger) -> None:
@@ -34,3 +36,8 @@ _boards: WeakKeyDictionary[Tapes, Board] = WeakKeyDictionary()
 
 def board_of(tapes: Tapes) -> Board:
     return _boards.get(tapes) or _boards.setdefault(tapes, Board())
+
+
+def may_defer(tapes: Tapes) -> bool:
+    """Whether someone can resume a turn that waits: the store was chosen, or has a steward."""
+    return tapes.explicit or board_of(tapes).stewarded

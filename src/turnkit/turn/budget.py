@@ -19,6 +19,7 @@ REFRESH_INTERVAL = 1.0
 CLOCK_SKEW = 60.0
 """Seconds by which another process's entries may be late, or its clock behind."""
 _PAGE = 2_000
+"""Marks of a named budget that are read at a time."""
 
 
 class Budget(Value, frozen=True):

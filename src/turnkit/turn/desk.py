@@ -21,6 +21,7 @@ from turnkit.core.interactions import (
     Request,
 )
 from turnkit.tape import records as r
+from turnkit.turn.board import may_defer
 from turnkit.turn.ledger import expired
 from turnkit.turn.options import NEEDS_STORE
 
@@ -29,6 +30,7 @@ if TYPE_CHECKING:
 
 Reply = Allow | Deny | Answer | Defer
 NO_ANSWER = Deny("The user did not answer. Go on with your best judgement.")
+GO_ON = "Go on with the request from where it stands."
 
 log = logging.getLogger("turnkit")
 
@@ -148,7 +150,7 @@ class Desk:
 
     def _obstacle_to_deferring(self, request: Request) -> str | None:
         turn = self._turn
-        if not turn.tapes.explicit:
+        if not may_defer(turn.tapes):
             return NEEDS_STORE
         if isinstance(request, QuestionRequest):
             called = turn.ledger.running.get(request.call_id)

@@ -69,8 +69,8 @@ class Fallback(Agent):
                 return await agent.drive(turn)
             except (NotInstalled, NotLoggedIn, QuotaExceeded) as error:
                 turn.outlet.restart()
-                if turn.sandboxed and turn.boundary:
-                    turn.boundary.watched = None
+                if turn.used_boundary:
+                    turn.used_boundary.watched = None
                 await turn.note(Notice("fallback", f"{error}; the next agent takes over"))
         turn.setup = last.setup
         return await last.drive(turn)

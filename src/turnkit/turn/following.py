@@ -15,6 +15,7 @@ from turnkit.turn.board import board_of
 from turnkit.turn.turn import Turn
 
 _PAGE = 256
+"""Entries that a follower reads at a time."""
 _SHOWN = 1 << 32
 """A cursor is an entry's id, plus this for each character shown of the message after it."""
 

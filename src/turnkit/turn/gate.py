@@ -15,6 +15,7 @@ from turnkit.core.interactions import Allow, ApprovalRequest, Defer, Deny
 from turnkit.policy import Policy
 from turnkit.tape import records as r
 from turnkit.turn.context import Describe
+from turnkit.turn.spending import checkpoint
 
 if TYPE_CHECKING:
     from turnkit.turn.turn import Turn
@@ -63,7 +64,7 @@ class Gate:
         if isinstance(decided, Defer):
             return decided
         call, grant = decided
-        await turn.checkpoint(calls=1)
+        await checkpoint(turn, calls=1)
         cut = self._cut(call)
         idempotent = idempotent or not _acts(call)
         turn.record(r.Called(call, cut.key if cut else new_id(), grant, idempotent))
@@ -176,7 +177,7 @@ class Gate:
                 raise _Refused(verdict.reason)
             if verdict.action == "ask":
                 reason = reason or verdict.reason
-        for parent in turn.lineage[1:]:
+        for parent in turn.callers:
             for policy in (parent.setup.policy, *parent.gate._others):
                 if denial := policy.forbids(replace(call, cwd=call.cwd or turn.cwd), parent.cwd):
                     raise _Refused(denial)

@@ -46,7 +46,8 @@ class TurnHandle:
 
     async def events(self, after: int = 0) -> AsyncIterator[Event]:
         """The turn's events, from its start or from a cursor, until it ends or waits."""
-        async for self.cursor, event in follow_turn(self._agent.tapes, self.tape, self.id, after):  # noqa: B020
+        async for cursor, event in follow_turn(self._agent.tapes, self.tape, self.id, after):
+            self.cursor = cursor
             yield event
 
     async def result(self) -> TurnResult[Any]:
@@ -192,10 +193,11 @@ class TurnStream(TurnHandle):
         if (event := await self.pipe.get()) is not None:
             self._ended = isinstance(event, TurnEnded)
             return event
+        result: TurnResult[Any] | None
         try:
             result, error = await super().result(), None
         except TurnError as failure:
-            result, error = failure.result, failure  # type: ignore[assignment]
+            result, error = failure.result, failure
         if not self._ended and result is not None and not self.pipe.discarding:
             self._ended = True  # The turn had its result already, or gave up on a slow reader.
             return TurnEnded(result)

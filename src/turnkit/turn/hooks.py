@@ -1,11 +1,18 @@
 """The places where a program or a plugin steps into a turn."""
 
-from collections.abc import Callable, Iterable, Sequence
-from contextlib import AbstractContextManager, AsyncExitStack, ExitStack, nullcontext
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import (
+    AbstractContextManager,
+    AsyncExitStack,
+    ExitStack,
+    contextmanager,
+    nullcontext,
+    suppress,
+)
 from typing import TYPE_CHECKING, Any
 
 from turnkit.core.calls import Call
-from turnkit.core.errors import UsageError
+from turnkit.core.errors import HookError, TurnError, UsageError
 from turnkit.core.events import ToolCall
 from turnkit.core.interactions import Allow, Answer, Deny
 from turnkit.core.messages import Message
@@ -17,7 +24,7 @@ if TYPE_CHECKING:
 
 Intervention = Allow | Deny | dict[str, Any] | None
 
-_NO_SCOPE = nullcontext()
+NO_SCOPE = nullcontext()
 
 
 class Hooks:
@@ -33,11 +40,11 @@ class Hooks:
 
     def around_turn(self, ctx: Context[Any]) -> AbstractContextManager[object]:
         """Entered in the turn's task as it starts or resumes, and left once it has ended."""
-        return _NO_SCOPE
+        return NO_SCOPE
 
     def around_call(self, ctx: Context[Any]) -> AbstractContextManager[object]:
         """Entered while a Python tool runs, in its task."""
-        return _NO_SCOPE
+        return NO_SCOPE
 
     def secrets(self) -> Iterable[str]:
         """Strings to keep off the tape and out of events. Asked at the start of each turn."""
@@ -163,6 +170,35 @@ def _entered(scopes: Iterable[AbstractContextManager[object]]) -> AbstractContex
         for scope in scopes:
             stack.enter_context(scope)
         return stack.pop_all()
+
+
+@contextmanager
+def as_hook() -> Iterator[None]:
+    """Report what the block raises as a hook's failure."""
+    try:
+        yield
+    except TurnError:
+        raise
+    except Exception as error:
+        raise HookError(f"a hook raised {type(error).__name__}") from error
+
+
+@contextmanager
+def within(
+    around: Callable[[Context[Any]], AbstractContextManager[object]], ctx: Context[Any]
+) -> Iterator[None]:
+    """Enter an `around` hook. Unlike `with`, this lets it neither swallow nor replace an error."""
+    with as_hook():
+        scope = around(ctx)
+        scope.__enter__()
+    try:
+        yield
+    except BaseException as error:
+        with suppress(Exception):
+            scope.__exit__(type(error), error, error.__traceback__)
+        raise
+    with as_hook():
+        scope.__exit__(None, None, None)
 
 
 class Redact(Hooks):

@@ -16,7 +16,7 @@ from turnkit.core.interactions import Allow, ApprovalRequest, Request
 from turnkit.core.messages import Message
 from turnkit.core.results import TurnResult, Usage
 from turnkit.policy import Policy
-from turnkit.tape import Entry, Tapes, Writer
+from turnkit.tape import Tapes, Writer
 from turnkit.tape import records as r
 from turnkit.tape.view import MAX_BRIEFED_RESULT, View, shorten
 from turnkit.turn.options import SANDBOX_ACCESS
@@ -197,9 +197,6 @@ class Ledger:
             if call_id_of(self.requests[id]) == result.call_id:
                 del self.requests[id]
 
-    def apply_entry(self, entry: Entry) -> None:
-        self.apply(entry.record(), entry.turn_id)
-
 
 def _is_function(call: Call) -> bool:
     return call.standing in ("trusted", "approval") and call.kind != "delegate"
@@ -223,7 +220,7 @@ async def load_ledger(tapes: Tapes, writer: Writer, known: Ledger | None) -> Led
     while after < writer.head:  # Decisions and wishes may come in while this reads.
         head = writer.head
         for entry in await tapes.read(name, after=after, before=head + 1):
-            ledger.apply_entry(entry)
+            ledger.apply(entry.record(), entry.turn_id)
         after = head
     return ledger
 

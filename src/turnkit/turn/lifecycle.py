@@ -23,6 +23,7 @@ from turnkit.tape import records as r
 from turnkit.tape.view import NOT_RUN, UNKNOWN_OUTCOME
 from turnkit.turn.board import board_of
 from turnkit.turn.desk import expiry_mark
+from turnkit.turn.hooks import within
 from turnkit.turn.ledger import load_ledger
 from turnkit.turn.turn import Stop, Turn
 
@@ -34,14 +35,8 @@ TASKS_TIMEOUT = 5.0
 
 async def play(turn: Turn) -> TurnResult[Any]:
     """Run an admitted turn. However it ends, it leaves no task, lease or unkept process."""
-    hooks_scope = ExitStack()
-    try:
+    with ExitStack() as hooks_scope:
         return await _play(turn, hooks_scope)
-    except BaseException as error:  # Unlike `with`, this lets no hook swallow it.
-        hooks_scope.__exit__(type(error), error, error.__traceback__)
-        raise
-    finally:
-        hooks_scope.close()
 
 
 async def _play(turn: Turn, hooks_scope: ExitStack) -> TurnResult[Any]:
@@ -52,7 +47,8 @@ async def _play(turn: Turn, hooks_scope: ExitStack) -> TurnResult[Any]:
         async with scope:
             turn.scope = scope
             try:
-                hooks_scope.enter_context(turn.setup.hooks.around_turn(turn.context()))
+                if turn.setup.hooked:
+                    hooks_scope.enter_context(within(turn.setup.hooks.around_turn, turn.context()))
                 turn.heed()
                 if turn.stopped is None:
                     await _proceed(turn)
@@ -68,7 +64,7 @@ async def _play(turn: Turn, hooks_scope: ExitStack) -> TurnResult[Any]:
         stop = "interrupted"
     turn.stopped = stop or "interrupted"  # From here on nothing can stop or steer it.
     try:
-        if turn.tasks or turn.children or turn.kept or turn.sandboxed:
+        if turn.tasks or turn.children or turn.kept or turn.used_boundary:
             await _clear_up(turn, natural=stop is None)
     except (Exception, asyncio.CancelledError) as error:
         stop = error
@@ -106,7 +102,8 @@ async def _clear_up(turn: Turn, *, natural: bool) -> None:
                 turn.kept += await child.finish(keep=True, grace=0)
     finally:
         await asyncio.gather(*(child.kill() for child in turn.children))
-        await turn.close_sandbox()
+        if turn.used_boundary:
+            await turn.used_boundary.close()
     if turn.kept:
         from turnkit.process.managed import note_kept
 
@@ -118,12 +115,14 @@ async def _end(turn: Turn, stop: Stop | None, patience: float) -> TurnResult[Any
     status, error = _outcome(turn, stop)
     cut_off: list[ToolCall] = []
     result = _result(turn, status, error)
+    # Left unfinished on its tape, a turn can be resumed, and its delegates with it.
+    suspended = stop == "suspended" or any(each.stopped == "suspended" for each in turn.callers)
     try:
         try:
-            if stop != "suspended" and all(t.stopped != "suspended" for t in turn.lineage[1:]):
-                cut_off = close_calls(turn, waiting=status == "waiting")
+            if not suspended:
+                cut_off = _close_calls(turn, waiting=status == "waiting")
                 result = replace(result, text=turn.clean(turn.ledger.text))
-                record_ending(turn, result)
+                _record_ending(turn, result)
                 if turn.ledger.cut and status != "waiting":
                     await _abandon_delegates(turn)
         finally:
@@ -200,7 +199,7 @@ def _result(turn: Turn, status: Status, error: BaseException | None) -> TurnResu
     return turn.clean(result)
 
 
-def close_calls(turn: Turn, *, waiting: bool = False, lost: bool = False) -> list[ToolCall]:
+def _close_calls(turn: Turn, *, waiting: bool = False, lost: bool = False) -> list[ToolCall]:
     """Record what was cut off: the message being streamed, and each call with no result."""
     if partial := turn.outlet.restart():
         turn.record(Message("assistant", partial))
@@ -218,7 +217,7 @@ def close_calls(turn: Turn, *, waiting: bool = False, lost: bool = False) -> lis
     return [event for result in results if (event := turn.record_result(result))]
 
 
-def record_ending(turn: Turn, result: TurnResult[Any]) -> None:
+def _record_ending(turn: Turn, result: TurnResult[Any]) -> None:
     if result.status == "waiting":
         turn.record(r.Ended(result))
     else:
@@ -242,9 +241,9 @@ async def establish(turn: Turn) -> None:
 
 async def abandon(turn: Turn, why: str | TurnError) -> None:
     """End a turn that is not being played: as cancelled, or with this error."""
-    close_calls(turn, lost=True)
+    _close_calls(turn, lost=True)
     error = TurnCancelled(why) if isinstance(why, str) else why
-    record_ending(turn, _result(turn, *_outcome(turn, error)))
+    _record_ending(turn, _result(turn, *_outcome(turn, error)))
     await turn.commit()
     await _abandon_delegates(turn)
 

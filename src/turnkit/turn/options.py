@@ -29,6 +29,8 @@ INTERACTION_TIMEOUT = 10 * 60.0
 SANDBOX_ACCESS = "sandbox_access"
 """The name of the call in a request to widen the sandbox."""
 
+NEEDS_STORE = 'deferring needs a store that was chosen explicitly, such as store="sqlite:///t.db"'
+
 Folder = str | os.PathLike[str]
 
 
@@ -168,7 +170,7 @@ def check_names(options: Iterable[str], known: Iterable[str]) -> None:
             raise UsageError(f"unknown option {name!r}" + (f": try {near[0]!r}" if near else ""))
 
 
-def check_turn_options(options: TurnOptions, durable: bool) -> None:
+def check_turn_options(options: TurnOptions, may_defer: bool) -> None:
     check_names(options, TurnOptions.__optional_keys__)
     for name in ("timeout", "interaction_timeout"):
         seconds = options.get(name, 1)
@@ -183,12 +185,9 @@ def check_turn_options(options: TurnOptions, durable: bool) -> None:
         raise UsageError("budget must be a tk.Budget, such as tk.Budget(cost=2.50)")
     handler = options.get("interactions")
     if isinstance(handler, Defer):
-        if not durable:
+        if not may_defer:
             raise UsageError(NEEDS_STORE)
     elif isinstance(handler, type) or not (
         handler is None or callable(handler) or hasattr(handler, "approve")
     ):
         raise UsageError("interactions must be a handler, an async function or tk.Defer()")
-
-
-NEEDS_STORE = 'deferring needs a store that was chosen explicitly, such as store="sqlite:///t.db"'

@@ -67,8 +67,7 @@ class Steward:
         drain_timeout: float = DRAIN_TIMEOUT,
         **options: Unpack[TurnOptions],
     ) -> None:
-        # Deferring in memory is refused because nobody would be there to resume. Now someone is.
-        agent.tapes.explicit = True
+        board_of(agent.tapes).stewarded = True
         self.agent = agent
         self.also: list[Callable[[set[str]], Awaitable[None]]] = []
         """Called in each round with the ids of the store's unfinished turns."""

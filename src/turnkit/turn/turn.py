@@ -1,7 +1,7 @@
 """The running turn, as a kind of agent is handed it."""
 
 import asyncio
-from collections.abc import Awaitable, Coroutine, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Coroutine, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from typing import TYPE_CHECKING, Any, Literal, TypeVar
@@ -9,31 +9,30 @@ from typing import TYPE_CHECKING, Any, Literal, TypeVar
 from msgspec.structs import replace
 
 from turnkit.core.calls import Call, FinalStatus
-from turnkit.core.errors import BudgetExceeded, HookError, TurnCancelled, TurnError
-from turnkit.core.events import Notice, PlanUpdated, Retrying, ToolCall, UsageUpdated
+from turnkit.core.errors import HookError, TurnCancelled
+from turnkit.core.events import Notice, PlanUpdated, Retrying, ToolCall
 from turnkit.core.interactions import Defer, Deny, Request
 from turnkit.core.messages import Attachment, Message
-from turnkit.core.results import KeptProcess, Usage
+from turnkit.core.results import KeptProcess
 from turnkit.core.schema import ShapeError
 from turnkit.core.value import encode, to_json
 from turnkit.tape import Entry, Tapes, Writer
 from turnkit.tape import records as r
 from turnkit.tape.view import UNKNOWN_OUTCOME, View, load_view
 from turnkit.turn.board import board_of
-from turnkit.turn.budget import Budget, priced
 from turnkit.turn.context import Context, Describe, Parked
 from turnkit.turn.desk import Desk
 from turnkit.turn.gate import Gate
+from turnkit.turn.hooks import NO_SCOPE, as_hook, within
 from turnkit.turn.ledger import Ledger
 from turnkit.turn.options import INTERACTION_TIMEOUT, TURN_TIMEOUT, TurnOptions
 from turnkit.turn.outlet import Outlet
 from turnkit.turn.output import Expected
 from turnkit.turn.redaction import REDACTED, Redactor, redactor
+from turnkit.turn.spending import caps_cost
 from turnkit.turn.tools import Tool, ToolOutput
 
 if TYPE_CHECKING:
-    from collections.abc import Callable
-
     from turnkit.process import Child
     from turnkit.turn.agent import Agent
     from turnkit.turn.boundary import Boundary
@@ -60,7 +59,8 @@ class Turn:
         self.id, self.tape, self.cwd = id, writer.name, cwd
         self.tapes, self.writer, self.ledger = tapes, writer, ledger
         self.options, self.expected, self.parent = options, expected, parent
-        self._callers: list[Turn] = parent.lineage if parent else []
+        self.callers: list[Turn] = parent.lineage if parent else []
+        """The turns that it works for, the nearest first."""
         self.timeout = options.get("timeout", TURN_TIMEOUT)
         self.resumed = ledger.turn_id == id and not ledger.queued
         inherited = parent.redactor.secrets if parent and parent.redactor else ()
@@ -71,10 +71,8 @@ class Turn:
         self.desk = Desk(self, options.get("interactions"), patience)
         self.gate = Gate(self)
         self.budget = budget = options.get("budget")
-        self._tally = board_of(tapes).tally(budget.name) if budget and budget.name else None
-        self.caps_cost: bool = bool(
-            (budget and budget.cost is not None) or (parent and parent.caps_cost)
-        )
+        self.tally = board_of(tapes).tally(budget.name) if budget and budget.name else None
+        self.caps_cost: bool = caps_cost(budget, parent)
         self.records = 0
         """How many this has written. A follower reads the tape again when it changes."""
         self.watchers: list[Callable[[r.Record], None]] = []
@@ -89,7 +87,8 @@ class Turn:
         self.delegated: list[Request] = []
         """What parked delegates wait for."""
         self.children: set[Child] = set()
-        self._boundary: Boundary | None = None
+        self.used_boundary: Boundary | None = None
+        """`boundary`, once something has asked for it."""
         self.kept: list[KeptProcess] = []
         self.tasks: set[asyncio.Task[Any]] = set()
         self.stopped: Stop | None = None
@@ -102,26 +101,18 @@ class Turn:
     @property
     def lineage(self) -> list["Turn"]:
         """This turn, and those that it works for."""
-        return [self, *self._callers]
+        return [self, *self.callers]
 
     @property
     def boundary(self) -> "Boundary | None":
         """None if the turn has no sandbox."""
         if self.setup.sandbox is None:
             return None
-        if self._boundary is None:
+        if self.used_boundary is None:
             from turnkit.turn.boundary import Boundary
 
-            self._boundary = Boundary(self)
-        return self._boundary
-
-    @property
-    def sandboxed(self) -> bool:
-        return self._boundary is not None
-
-    async def close_sandbox(self) -> None:
-        if self._boundary:
-            await self._boundary.close()
+            self.used_boundary = Boundary(self)
+        return self.used_boundary
 
     def clean(self, value: T) -> T:
         return self.redactor.value(value) if self.redactor else value
@@ -133,8 +124,8 @@ class Turn:
 
     def record(self, record: R, marks: Sequence[str] = (), clears: Sequence[str] = ()) -> R:
         """Append to the tape, and give what was written. It is durable after the next `commit`."""
-        if self._tally and isinstance(record, r.Spent | r.Called):
-            marks = (*marks, self._tally.draw(record))
+        if self.tally and isinstance(record, r.Spent | r.Called):
+            marks = (*marks, self.tally.draw(record))
         cleaned, payload = record, encode(record)
         if self.redactor and (cleaned := self.redactor.value(record, payload)) is not record:
             payload = encode(cleaned)
@@ -181,8 +172,8 @@ class Turn:
         ):
             rest = replace(event, output=None)  # The output is clean already, and may be huge.
             await self.emit(event, clean=self.clean(rest) is rest)
-            if self._boundary and status != "denied":
-                await self._boundary.notice(output)
+            if self.used_boundary and status != "denied":
+                await self.used_boundary.notice(output)
             if self.setup.hooked:
                 await self.hook(self.setup.hooks.after_call(self.context(call_id), event))
 
@@ -192,13 +183,14 @@ class Turn:
             return None
         return ToolCall.of(call, result.status, self.record(result).output)
 
-    async def write_off(self, repeats: "Callable[[r.Called], bool]") -> None:
+    async def write_off(self, repeats: Callable[[r.Called], bool]) -> None:
         """End the calls that a dead process left running, but for those that will be repeated."""
         for called in list(self.ledger.running.values()):
-            call = called.call  # A delegate has its own prompt on its own tape.
+            call = called.call
+            # A delegate has its own prompt on its own tape.
             whole = call.kind == "delegate" or REDACTED not in to_json(call.input)
             if not (whole and repeats(called)) or self.gate.denies(call):
-                await self.finish(called.call.id, "interrupted", UNKNOWN_OUTCOME, lost=True)
+                await self.finish(call.id, "interrupted", UNKNOWN_OUTCOME, lost=True)
 
     async def use(
         self, tool: Tool, call_id: str, input: dict[str, Any], parent: str | None = None
@@ -226,13 +218,21 @@ class Turn:
                 self.parked = True
                 return None
             call = verdict
+        hooks, context, output = self.setup.hooks, self.context(call_id), None
         try:
-            with self.setup.hooks.around_call(context := self.context(call_id)):
+            with within(hooks.around_call, context) if self.setup.hooked else NO_SCOPE:
                 output = await tool.invoke(call.input, context)
         except Parked:
             self.parked = True
             return None
-        if (boundary := self._boundary) and not boundary.watched:  # A CLI must be restarted.
+        except HookError:
+            if output:  # The hook failed on its way out, so the tool has acted.
+                await self._conclude(call_id, output)
+            raise
+        return await self._conclude(call_id, output)
+
+    async def _conclude(self, call_id: str, output: ToolOutput) -> ToolOutput:
+        if (boundary := self.used_boundary) and not boundary.watched:  # A CLI must be restarted.
             await boundary.notice(output.text)
             if granted := await boundary.widen():
                 output = ToolOutput(
@@ -247,56 +247,9 @@ class Turn:
         await self.finish(call.id, "failed", str(mistake), call=call)
         return ToolOutput(str(mistake), failed=True)
 
-    async def spend(self, usage: Usage, model: str | None, *, billed: bool = False) -> Usage:
-        """Count what a model request used. Gives it back with its cost, if a cap needs one.
-
-        `billed`: the provider reports the cost later, so that a price need not be known.
-        """
-        if self.caps_cost:
-            usage = priced(usage, model)
-        lineage = self.lineage
-        for turn in lineage:
-            turn.record(r.Spent(usage, model, delegated=turn is not self))
-        for turn in lineage:
-            if turn.outlet.sink:
-                await turn.emit(UsageUpdated(turn.ledger.usage), clean=True)
-            if turn.budget:
-                if turn.budget.cost is not None and not (usage.cost is not None or billed):
-                    turn._overspent(BudgetExceeded(f"cost is capped, and {model!r} has no price"))
-                await turn._check_budget(turn.budget, 0, more=False)
-        return usage
-
-    async def checkpoint(self, calls: int = 0) -> None:
-        """Before a model request or, with `calls=1`, a tool call: raise if it may not be made."""
-        for turn in self.lineage:
-            if turn.budget:
-                await turn._check_budget(turn.budget, calls, more=True)
-            # A stop cancels at the next real wait, and a quick tool might be done before that.
-            if turn.stopped or (turn.scope and turn.scope.expired()):
-                raise TurnCancelled("the turn has been stopped")
-        for turn in self._callers if calls else ():
-            turn.record(r.Spent(Usage(), delegated=True, calls=calls))
-
-    async def _check_budget(self, budget: Budget, calls: int, *, more: bool) -> None:
-        if self._tally:
-            await self._tally.refresh(self.tapes)
-        used = self._tally or self.ledger
-        try:
-            budget.check(used.usage, used.calls + calls, more=more)
-        except BudgetExceeded as error:
-            self._overspent(error)
-
-    def _overspent(self, error: BudgetExceeded) -> None:
-        self.stop(error)  # This may be a delegate's task, whose failure a model would shrug off.
-        raise error
-
     async def hook(self, call: Awaitable[T]) -> T:
-        try:
+        with as_hook():
             return await call
-        except TurnError:
-            raise
-        except Exception as error:
-            raise HookError(f"a hook raised {type(error).__name__}") from error
 
     async def instructions(self) -> str:
         return await self.hook(self.setup.all_instructions(self.context()))

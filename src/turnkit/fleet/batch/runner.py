@@ -18,7 +18,7 @@ from turnkit.fleet.batch.jobs import Job, by_tape, checked, name_for, outermost
 from turnkit.fleet.batch.pace import Pace
 from turnkit.fleet.batch.report import BatchReport, JobReport, Progress
 from turnkit.turn.agent import Agent
-from turnkit.turn.board import board_of
+from turnkit.turn.board import board_of, may_defer
 from turnkit.turn.budget import Budget
 from turnkit.turn.dispatch import check_portable
 from turnkit.turn.options import Demand, TurnOptions, check_names, check_turn_options
@@ -96,7 +96,7 @@ async def run_batch(
     retry, progress = options.pop("retry", False), options.pop("progress", None)
     share = options.pop("share_folders", only_reads(agent))
     of_turn = cast(TurnOptions, options)
-    check_turn_options(of_turn, agent.tapes.explicit)
+    check_turn_options(of_turn, may_defer(agent.tapes))
     if agent.dispatcher:
         check_portable(of_turn)
     budget = of_turn.get("budget") or Budget()  # So that a later cap counts this run too.

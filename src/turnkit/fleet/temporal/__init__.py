@@ -8,7 +8,7 @@ if find_spec("temporalio") is None:
     raise MissingExtra("temporal", "Temporal")
 
 from turnkit.fleet.temporal.cluster import Temporal
-from turnkit.fleet.temporal.worker import Worker
+from turnkit.fleet.temporal.worker import CONCURRENCY, Worker
 from turnkit.fleet.temporal.workflows import TurnReport, run_turn
 
-__all__ = ["Temporal", "TurnReport", "Worker", "run_turn"]
+__all__ = ["CONCURRENCY", "Temporal", "TurnReport", "Worker", "run_turn"]

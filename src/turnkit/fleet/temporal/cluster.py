@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import re
 from contextlib import suppress
 from typing import Any
 
@@ -19,6 +20,9 @@ CONNECT_TIMEOUT = 10.0
 """Seconds for reaching Temporal."""
 DISPATCH_TIMEOUT = 3.0
 """Seconds that `start` waits for Temporal. After that it leaves the turn for a steward to send."""
+
+_CAUSE = re.compile(r'\b(?:message|error): (?:"([^"]+)"|(\w+\(\w+\)))')
+"""The SDK's core reports a failed connection as nested Rust values. The innermost says why."""
 
 log = logging.getLogger("turnkit")
 
@@ -57,9 +61,9 @@ class Temporal:
             return self._client
 
     def failure(self, error: Exception) -> TurnkitError:
-        return TurnkitError(
-            f"Temporal at {self.address} cannot be used: {str(error) or 'it does not answer'}"
-        )
+        causes = _CAUSE.findall(str(error)) if isinstance(error, RuntimeError) else []
+        cause = "".join(causes[-1]) if causes else str(error) or "it does not answer"
+        return TurnkitError(f"Temporal at {self.address} cannot be used: {cause}")
 
     async def dispatch(self, agent: str, ticket: str, *, wake: bool = False) -> bool:
         try:

@@ -10,10 +10,11 @@ from temporalio import client as temporal
 from temporalio.service import RPCError, RPCStatusCode
 
 from turnkit.core.errors import HookError, UsageError
-from turnkit.fleet.schedules import GRACE, Overlap, Schedule, fire
+from turnkit.fleet.schedules import GRACE, Overlap, Schedule, by_name, fire
 from turnkit.fleet.temporal.heartbeat import heartbeating
 from turnkit.fleet.temporal.workflows import FIRE, TICK, Tick, task_queue
 from turnkit.turn.agent import Agent
+from turnkit.turn.board import may_defer
 from turnkit.turn.dispatch import check_portable
 from turnkit.turn.options import ResumeOptions, TurnOptions, check_turn_options
 
@@ -25,13 +26,9 @@ class Cron:
 
     def __init__(self, agent: Agent, schedules: Iterable[Schedule], options: ResumeOptions) -> None:
         checked: TurnOptions = {**options, "tape": None}
-        check_turn_options(checked, agent.tapes.explicit)
+        check_turn_options(checked, may_defer(agent.tapes))
         check_portable(checked)
-        listed = list(schedules)
-        self._agent, self._options = agent, options
-        self._schedules = {schedule.name: schedule for schedule in listed}
-        if len(self._schedules) < len(listed):
-            raise UsageError("two schedules have the same name")
+        self._agent, self._schedules, self._options = agent, by_name(schedules), options
 
     async def install(self, client: temporal.Client) -> None:
         """Make, change and delete the agent's Temporal schedules. A paused one stays paused."""

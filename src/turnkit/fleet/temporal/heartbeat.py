@@ -9,7 +9,7 @@ from typing import ParamSpec, TypeVar
 from temporalio import activity
 from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 
-from turnkit.core.errors import TurnkitError
+from turnkit.core.errors import TurnCancelled, TurnkitError
 
 HEARTBEAT_INTERVAL = 2.0
 """Seconds between a running turn's heartbeats."""
@@ -34,7 +34,9 @@ def heartbeating(name: str) -> Callable[[Callable[P, Awaitable[T]]], Callable[P,
                 raise
             except Exception as error:
                 kind = type(error).__name__
-                if isinstance(error, TurnkitError):
+                if isinstance(error, TurnCancelled) and error.retryable:
+                    log.info("a turn was suspended, and the next worker goes on with it")
+                elif isinstance(error, TurnkitError):
                     log.info("%s will be tried again: %s", name, error)
                 else:
                     log.exception("%s will be tried again", name)

@@ -188,7 +188,9 @@ class OpenCodeDriver(Driver):
         self._tools = calls.Tools(self.launch.cwd, servers)
         for name, server in servers.items():
             if server["status"] not in ("connected", "disabled"):
-                yield Notice("mcp", f"opencode could not connect to the MCP server {name!r}.")
+                yield Notice(
+                    "mcp_failed", f"opencode could not connect to the MCP server {name!r}."
+                )
         state = {"folder": folder, "own_model": stuck or bool(self.launch.model)}
         yield Ready(Handle("opencode", session, state))
 

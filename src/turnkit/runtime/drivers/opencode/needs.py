@@ -1,7 +1,6 @@
 """What OpenCode needs of a sandbox."""
 
 import os
-import re
 from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
@@ -20,9 +19,7 @@ def needs(env: Mapping[str, str]) -> Needs:
         return os.path.join(env.get(f"XDG_{kind}_HOME") or base, "opencode")
 
     data, folders = xdg("DATA", ".local/share"), settings.folders(env)
-    names = ("config.json", *settings.CONFIG_NAMES)
-    files = [os.path.join(folder, name) for folder in folders for name in names]
-    files += filter(None, [env.get("OPENCODE_CONFIG")])
+    files = settings.config_files(env)
     logins = _parsed(auth := os.path.join(data, "auth.json"))
     providers: dict[str, Any] = {name: {} for name in _BUILT_IN}
     for config in (*map(_parsed, files), settings.inline_config(env)):
@@ -68,4 +65,4 @@ def _parsed(path: str) -> dict[str, Any]:
 
 
 def _filled(text: str | None, env: Mapping[str, str]) -> str | None:
-    return text and re.sub(r"\{env:(\w+)\}", lambda found: env.get(found[1], ""), text)
+    return text and settings.ENV_REFERENCE.sub(lambda found: env.get(found[1], ""), text)

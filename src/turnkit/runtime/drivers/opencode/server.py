@@ -31,6 +31,7 @@ _SWITCHED_OFF = {
     "OPENCODE_EXPERIMENTAL_PLAN_MODE": "0",  # It changes the agent, and prompts by itself.
     "OPENCODE_EXPERIMENTAL_WORKSPACES": "0",  # They move a session to another folder.
 }
+_USER_CODE = ("plugin", "plugins", "tool", "tools", "package.json")
 _OUTPUT_TOOL = "Give your final answer. Call this once, when all other work is done."
 _OUTPUT_RULE = f"Give your final answer by calling the {calls.OUTPUT} tool, not as text."
 
@@ -138,13 +139,7 @@ def _npm_variables(launch: Launch) -> dict[str, str]:
     found: set[str] = set()
     for folder in filter(os.path.isdir, settings.folders(launch.env)):
         found.update(os.listdir(folder))
-    if not launch.trust_project and not found & {
-        "plugin",
-        "plugins",
-        "tool",
-        "tools",
-        "package.json",
-    }:
+    if not launch.trust_project and found.isdisjoint(_USER_CODE):
         variables["npm_config_@opencode-ai:registry"] = "none://turnkit/"
     return variables
 

@@ -13,6 +13,7 @@ MAX_CONFIG_BYTES = 1024 * 1024
 """The most that is read of one of OpenCode's config files."""
 
 CONFIG_NAMES = ("opencode.json", "opencode.jsonc")
+ENV_REFERENCE = re.compile(r"\{env:(\w+)\}")
 
 _VARIABLES = """
     OPENCODE_* ANTHROPIC_API_KEY ANTHROPIC_BASE_URL OPENAI_API_KEY OPENAI_BASE_URL GEMINI_API_KEY
@@ -42,6 +43,13 @@ def folders(env: Mapping[str, str]) -> list[str]:
     main = os.path.join(env.get("XDG_CONFIG_HOME") or os.path.join(home, ".config"), "opencode")
     others = (os.path.join(home, ".opencode"), env.get("OPENCODE_CONFIG_DIR", ""))
     return [main, *filter(os.path.isdir, others)]
+
+
+def config_files(env: Mapping[str, str]) -> list[str]:
+    """Where the user's config may be."""
+    names = ("config.json", *CONFIG_NAMES)
+    files = [os.path.join(folder, name) for folder in folders(env) for name in names]
+    return [*files, *filter(None, [env.get("OPENCODE_CONFIG")])]
 
 
 def read(path: str) -> str:
@@ -80,16 +88,11 @@ def inline_config(env: Mapping[str, str]) -> dict[str, Any]:
 
 
 def named_variables(env: Mapping[str, str]) -> Iterator[str]:
-    files = [
-        os.path.join(folder, name)
-        for folder in folders(env)
-        for name in ("config.json", *CONFIG_NAMES)
-    ]
     text = env.get("OPENCODE_CONFIG_CONTENT", "")
-    for file in (*files, env.get("OPENCODE_CONFIG", "")):
+    for file in config_files(env):
         with suppress(ValueError):
             text += read(file)
-    yield from re.findall(r"\{env:(\w+)\}", text)
+    yield from ENV_REFERENCE.findall(text)
     for listed in re.findall(r'"env"\s*:\s*\[([\w\s",]*)\]', text):  # A provider's key variables.
         yield from re.findall(r"\w+", listed)
     for provider, names in _WHEN_NAMED.items():

@@ -1,0 +1,65 @@
+"""The terms on which a turn began: kept in its first entry, and binding on whoever resumes it."""
+
+from typing import TYPE_CHECKING, Any, cast
+
+import msgspec
+
+from turnkit.core.errors import UsageError
+from turnkit.core.interactions import Defer
+from turnkit.turn.budget import Budget
+from turnkit.turn.options import Setup, TurnOptions
+from turnkit.turn.output import Expected
+
+if TYPE_CHECKING:
+    from turnkit.turn.turn import Turn
+
+_TIMEOUTS = ("timeout", "interaction_timeout")
+
+
+def settings_of(turn: "Turn", digest: str | None, ticket: str | None) -> dict[str, Any]:
+    setup, options = turn.setup, turn.options
+    handler = options.get("interactions")
+    settings = {
+        **turn.agent.settings(),
+        "cwd": turn.cwd,
+        "policy": setup.policy.to_dict(),
+        "sandbox": setup.sandbox and setup.sandbox.to_dict(),
+        "defer": handler if isinstance(handler, Defer) else None,
+        "guarded": setup.guarded or None,
+        "caller": options.get("caller"),
+        "budget": options.get("budget"),
+        "output": turn.expected and turn.expected.name,
+        "parent": turn.parent and turn.parent.tape,
+        "digest": digest,
+    }
+    if ticket:
+        settings |= {name: options.get(name) for name in _TIMEOUTS} | {"ticket": ticket}
+    return {name: value for name, value in settings.items() if value is not None}
+
+
+def restored_options(settings: dict[str, Any], given: TurnOptions) -> TurnOptions:
+    """The options that the turn began with, under those that its resumer gives."""
+    plain = msgspec.to_builtins(settings)
+    options = {
+        "interactions": msgspec.convert(plain.get("defer"), Defer | None),
+        "budget": msgspec.convert(plain.get("budget"), Budget | None),
+        "caller": plain.get("caller"),
+        **{name: plain[name] for name in _TIMEOUTS if name in plain},
+        **{name: value for name, value in given.items() if value is not None},
+    }
+    return cast(TurnOptions, options)
+
+
+def check_resumer(
+    settings: dict[str, Any], setup: Setup, expected: Expected | None, parent: "Turn | None"
+) -> None:
+    """Raise `UsageError` if the turn would go on without something that bound it."""
+    if "parent" in settings and parent is None:
+        raise UsageError(f"this is a delegate's turn: resume tape {settings['parent']!r}")
+    if settings.get("guarded") and not setup.guarded:
+        raise UsageError("hooks guard this turn: resume it with an agent that has them")
+    confined = settings.get("sandbox")
+    if confined and confined != (setup.sandbox and setup.sandbox.to_dict()):
+        raise UsageError(f"this turn has sandbox={confined}: resume it with the same")
+    if settings.get("output") and not expected:
+        raise UsageError(f"this turn has output={settings['output']}: pass it to resume")
