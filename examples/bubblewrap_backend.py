@@ -33,7 +33,9 @@ class Bubble:
         for index, mount in enumerate(plan.mounts):
             path, own = mount.path, os.path.join(self.own.name, str(index))
             if mount.access == "protected" and not os.path.exists(path):
-                (os.mknod if path.endswith((".json", ".jsonc")) else os.mkdir)(path)
+                # A mount needs a place. OpenCode fails on a folder with a settings file's name.
+                make = os.mknod if path.endswith((".json", ".jsonc")) else os.mkdir
+                make(path)
                 self.made.append(path)
             match mount.access:
                 case "read" | "protected":
@@ -55,7 +57,7 @@ class Bubble:
                 case "temporary":
                     os.mkdir(own)
                     self.options += ["--bind", own, path]
-        for path in sealed:
+        for path in sealed:  # Last, as the mounts below them needed places.
             self.options += ["--remount-ro", path]
 
     def wrap(self, argv, cwd, env):
@@ -71,6 +73,9 @@ class Bubble:
     async def close(self):
         # Right only while one sandbox at a time has the workspace, and none of its programs runs.
         for path in self.made:
-            with suppress(OSError):
-                (os.rmdir if os.path.isdir(path) else os.unlink)(path)
+            with suppress(OSError):  # What the user has put there meanwhile stays.
+                if os.path.isdir(path):
+                    os.rmdir(path)
+                elif not os.path.getsize(path):
+                    os.unlink(path)
         self.own.cleanup()

@@ -19,7 +19,10 @@ from turnkit.core.errors import NotFound, UsageError
 from turnkit.core.results import KeptProcess
 from turnkit.process.managed import ProcessError, Processes, note_kept
 from turnkit.process.managed.log import LogReader, LogWriter, Secrets, plain
+from turnkit.process.managed.plan import secrets_in
 from turnkit.process.managed.registry import Registry
+from turnkit.process.sandboxes import Sandbox
+from turnkit.process.sandboxes.nono.backend import Nono
 from turnkit.process.table import system_table
 
 TREE = "(setsid sleep 1001 &); sleep 1002 & echo up; sleep 1003"
@@ -249,6 +252,7 @@ async def test_a_cancelled_start_leaves_nothing(processes, folder):
         ({"ready": "8000"}, "ready"),
         ({"ready": True}, "ready"),
         ({"ready": "http://:x"}, "URL"),
+        ({"ready": "http://127.0..1/"}, "URL"),
         ({"restart": "yes"}, "restart"),
         ({"grace": float("nan")}, "grace"),
         ({"max_log": 0}, "max_log"),
@@ -258,6 +262,24 @@ async def test_a_wrong_argument_starts_nothing(processes, state, options, messag
     with pytest.raises(UsageError, match=message):
         await processes.start(**{"name": "job", "command": "sleep 1001", **options})
     assert list(state.iterdir()) == []
+
+
+async def test_a_backend_that_cannot_be_sent_to_a_warden_starts_nothing(processes, state):
+    class Local(Nono):
+        pass
+
+    with pytest.raises(UsageError, match="pickled"):
+        await processes.start("job", "sleep 1001", sandbox=Sandbox(Local()))
+    assert list(state.iterdir()) == []
+
+
+async def test_a_sandbox_hides_the_config_that_the_host_was_given(processes, monkeypatch):
+    Path("own.toml").write_text("decoy\n")
+    Path("other.toml").write_text("shown\n")
+    monkeypatch.setenv("TURNKIT_CONFIG", "own.toml")
+    command = "cat own.toml other.toml 2> /dev/null; echo up; sleep 1001"
+    await processes.start("job", command, ready="up", sandbox="nono")
+    assert await processes.logs("job") == "shown\nup\n"
 
 
 async def test_any_string_is_a_name_and_an_ended_one_is_free_again(processes, folder):
@@ -368,6 +390,18 @@ def test_a_secret_is_hidden_wherever_the_output_is_cut(chunks):
     secrets = Secrets(["xyxz"])
     shown = b"".join(map(secrets.feed, [*chunks, b""]))
     assert shown == b"".join(chunks).replace(b"xyxz", b"[redacted]")
+
+
+@pytest.mark.parametrize("size", range(1, 8))
+def test_a_secret_that_holds_another_is_hidden_whole(size):
+    secrets, output = Secrets(["ab", "abcda"]), b"abcda ab abc"
+    chunks = [output[at : at + size] for at in range(0, len(output), size)]
+    assert b"".join(map(secrets.feed, [*chunks, b""])) == b"[redacted] [redacted] [redacted]c"
+
+
+def test_the_password_in_a_url_is_a_secret_whatever_its_variable_is_called():
+    url = "db://me:dummy-pass-1@db/x"
+    assert set(secrets_in({"AUTH_DB": url})) == {url, "dummy-pass-1"}
 
 
 def test_plain_text_has_nothing_that_a_terminal_acts_on():

@@ -15,6 +15,7 @@ from turnkit.core.errors import (
     RateLimited,
     TurnError,
 )
+from turnkit.turn.redaction import REDACTED
 
 MAX_ERROR_CHARS = 600
 """How much of a server's complaint an error message quotes."""
@@ -72,7 +73,7 @@ class Fault(Exception):
         for secret in secrets:
             # Whole words only: a local server's stand-in key may be as short as "x".
             edge = r"\b" if len(secret) < 8 and secret.isalnum() else ""
-            self.text = re.sub(edge + re.escape(secret) + edge, "[redacted]", self.text)
+            self.text = re.sub(edge + re.escape(secret) + edge, REDACTED, self.text)
 
     def describe(self, model: str) -> str:
         printable = "".join(c if c.isprintable() else " " for c in self.text[:MAX_ERROR_CHARS])

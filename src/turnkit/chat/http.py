@@ -33,6 +33,7 @@ LINGER = 0.25
 """Seconds to wait, after a reply's last frame, for the end that frees its connection for reuse."""
 
 _WRITTEN_AT_ONCE = 256 * 1024
+"""The bytes of a request that are joined for one write."""
 _open_sessions: set["ClientSession"] = set()
 """Keeps a forgotten client's session from being collected before its generator has closed it."""
 

@@ -90,10 +90,8 @@ class Model:
         try:
             await self.http.post(self._url, headers, body, receive)
         except Fault as fault:
-            if (
-                isinstance(fault, Cut) and reader.stop is not None
-            ):  # All that can be missing is the usage.
-                return self.wire.reply(reader, query.history)
+            if isinstance(fault, Cut) and reader.stop is not None:
+                return self.wire.reply(reader, query.history)  # It can lack only the usage.
             if fault.status not in (400, 422) or fault.kind is not ModelError:
                 raise
             self.wire.do_without(fault.text, query)

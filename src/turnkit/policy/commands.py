@@ -18,15 +18,15 @@ _WRITERS = {"rm", "rmdir", "mv", "cp", "ln", "tee", "touch", "mkdir", "chmod", "
 
 
 def described(words: Words, assignments: Words, cwd: str | None) -> Command:
-    program = program_of(words)
+    program, wrapping = program_of(words), wraps(words)
     arguments = [word for word in words[1:] if word is not None]
     reads = None if None in words else reads_of(program, arguments, cwd)
-    open_ended = wraps(words) and any(word and os.path.basename(word) == "xargs" for word in words)
+    open_ended = wrapping and any(word and os.path.basename(word) == "xargs" for word in words)
     touches: list[Effect] = []
     if reads is None:
         if program not in _PRINTERS:
             touches += _mentioned((*words, None) if open_ended else words, cwd)
-        if _WRITERS.intersection(words if wraps(words) else [program]):
+        if _WRITERS.intersection(words if wrapping else [program]):
             touches.append(Effect("edit", guessed=True))
     else:
         touches += [r for r in reads if getattr(r, "path", None) not in HARMLESS_FILES]
@@ -34,7 +34,7 @@ def described(words: Words, assignments: Words, cwd: str | None) -> Command:
         "shell",
         words=words,
         assignments=assignments,
-        wraps=wraps(words),
+        wraps=wrapping,
         open_ended=open_ended,
         read_only=reads is not None and not assignments,
         touches=tuple(touches),

@@ -34,7 +34,7 @@ _RUNS_LATER = re.compile(
     r"""(^|/)(
         \.(git|claude|codex|opencode|agents|turnkit|cursor|vscode|idea|husky|githooks|devcontainer)
       | \.github/workflows | \.gitlab-ci\.yml | \.pre-commit-config\.yaml | \.git(config|modules)
-      | \.mcp\.json | \.claude\.json | opencode\.jsonc? | turnkit\.toml
+      | \.mcp\.json | \.claude\.json | opencode\.jsonc?
       | \.(bashrc|bash_profile|profile|zshrc|zshenv|zprofile)
       | (?-i:HEAD)$  # It makes a folder a bare repository, whose config git obeys.
       | -[^/]*$      # A glob turns it into an option.

@@ -79,9 +79,8 @@ def reads_of(program: str, arguments: list[str], cwd: str | None) -> list[Effect
         case _ if program in _NO_FILES:
             return []
         case "printf", [text, *_]:  # -v and %n assign to variables.
-            return (
-                None if text.startswith("-") or re.search(r"%[^a-zA-Z%]*[hjlLtz]*n", text) else []
-            )
+            assigns = text.startswith("-") or re.search(r"%[^a-zA-Z%]*[hjlLtz]*n", text)
+            return None if assigns else []
         case "cd", [path] if path and path[0] not in "-+":
             return _read("read", [path], cwd)
         case "test", ["-e" | "-f" | "-d" | "-s", path]:

@@ -282,7 +282,8 @@ class _Reader:
                 self._add(Command("shell", guessed=True, words=words))
                 return here | self._run(list(inner), cwd, assignments)
             if (script := wrappers.script_of(words)) is not None:
-                self._add(Command("shell", not assignments, words=words, assignments=assignments))
+                bare = not assignments  # Then only its script needs allowing.
+                self._add(Command("shell", guessed=bare, words=words, assignments=assignments))
                 with self._knowing(dict.fromkeys(self._variables)):  # They are not exported.
                     after = self.line(script, here)
                 return after if words[0] == "eval" else here

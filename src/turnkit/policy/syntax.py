@@ -137,10 +137,10 @@ def _flattened(statement: Node) -> Iterator[Node]:
         elif node.type != "comment":
             yield node
             if node.type == "heredoc_redirect":
-                pending += reversed(after_heredoc(node))
+                pending += reversed(_after_heredoc(node))
 
 
-def after_heredoc(heredoc: Node) -> list[Node]:
+def _after_heredoc(heredoc: Node) -> list[Node]:
     """The redirects and commands on a here-document's first line."""
     if heredoc.children_by_field_name("argument"):
         raise Unclear("it has arguments after a here-document")

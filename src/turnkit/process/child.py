@@ -6,9 +6,8 @@ import signal
 import subprocess
 import sys
 from collections import deque
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import ExitStack, suppress
-from typing import Any
 
 from turnkit.core.errors import UsageError
 from turnkit.core.results import KeptProcess
@@ -17,6 +16,7 @@ from turnkit.process.pipes import Output, Reader, Writer
 from turnkit.process.supervisor import decode, encode
 from turnkit.process.table import send
 from turnkit.process.tree import KILL_TIMEOUT
+from turnkit.process.variables import bare_environment
 
 STDERR_TAIL = 8 * 1024
 """Bytes kept from the end of a program's stderr."""
@@ -71,7 +71,7 @@ class Child:
                 stdout=stdout[1],
                 stderr=stdout[1] if merge_stderr else stderr[1],
                 pass_fds=passed,
-                env={"LC_ALL": "C", "LD_LIBRARY_PATH": os.environ.get("LD_LIBRARY_PATH", "")},
+                env=bare_environment(),
                 start_new_session=True,
             )
             ours.pop_all()
@@ -279,8 +279,9 @@ def _adopts() -> bool:
     return sys.platform == "linux"
 
 
-async def despite_cancellation(future: asyncio.Future[Any]) -> None:
-    cancellation = None
+async def despite_cancellation(work: Awaitable[object]) -> None:
+    """Wait for `work` to end, and only then raise a cancellation that came meanwhile."""
+    future, cancellation = asyncio.ensure_future(work), None
     while not future.done():
         try:
             await asyncio.shield(future)

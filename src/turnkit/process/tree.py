@@ -61,8 +61,9 @@ class ScannedTree:
             # All are stopped before any dies, so that no child is orphaned unseen.
             running = [process for process in doomed if process.identity not in stopped]
             late = time.monotonic() > deadline
-            for process in doomed if late or not running else running:
-                self.table.signal(process, SIGKILL if late or not running else SIGSTOP)
+            targets, number = (running, SIGSTOP) if running and not late else (doomed, SIGKILL)
+            for process in targets:
+                self.table.signal(process, number)
                 stopped.add(process.identity)
             if late:
                 return

@@ -46,6 +46,11 @@ def environment(
     return {name: value for name, value in merged.items() if value is not None}
 
 
+def bare_environment() -> dict[str, str]:
+    """All that turnkit's own `python -I -S` processes need to start."""
+    return {"LC_ALL": "C", "LD_LIBRARY_PATH": os.environ.get("LD_LIBRARY_PATH", "")}
+
+
 def shell_argv(line: str) -> list[str]:
     """The command that runs a shell line: bash where there is one, as the policy reads bash."""
     import shutil

@@ -15,6 +15,9 @@ from turnkit.tape.records import KINDS, Record
 MAX_MARK_LENGTH = 500
 """Characters in a mark. PostgreSQL cannot index much more."""
 
+_CACHED_TURNS = 1024
+"""Turns whose entries' `meta` is kept encoded."""
+
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MICROSECOND = timedelta(microseconds=1)
 _TYPES = {kind: record for record, kind in KINDS.items()}
@@ -130,6 +133,6 @@ def draft(
     return Draft(KINDS[type(record)], payload or encode(record), meta, now(), marks, clears)
 
 
-@lru_cache(maxsize=1024)
+@lru_cache(maxsize=_CACHED_TURNS)
 def _unmarked(turn_id: str | None) -> bytes:
     return encode(Meta(turn_id))

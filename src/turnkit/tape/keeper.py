@@ -105,20 +105,20 @@ class Keeper:
         return writer
 
     async def _queue(self, name: str) -> None:
-        turn = self.loop.create_future()
-        self._queues[name].append(turn)
+        place = self.loop.create_future()
+        self._queues[name].append(place)
         try:
-            await turn
+            await place
         except asyncio.CancelledError:
-            if not turn.cancelled():
+            if not place.cancelled():
                 self._call_next(name)
             raise
 
     def _call_next(self, name: str) -> None:
         queue = self._queues[name]
         while queue:
-            if not (turn := queue.popleft()).cancelled():
-                turn.set_result(None)
+            if not (place := queue.popleft()).cancelled():
+                place.set_result(None)
                 return
         del self._queues[name]
 

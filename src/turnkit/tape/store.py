@@ -1,5 +1,6 @@
 """What a store must do. Each method is atomic, and fails with `StoreError` if the medium does."""
 
+import os
 from collections.abc import Awaitable, Mapping, Sequence
 from datetime import datetime
 from typing import Protocol, runtime_checkable
@@ -36,6 +37,10 @@ def name_taken(name: str) -> UsageError:
 
 def lease_lost(name: str) -> LeaseLost:
     return LeaseLost(f"the lease on tape {name!r} ran out and another holder took it over")
+
+
+def new_uid() -> str:
+    return os.urandom(12).hex()
 
 
 class TapeInfo(Value, frozen=True, gc=False):

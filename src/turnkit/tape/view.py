@@ -79,11 +79,8 @@ class View:
         elif isinstance(record, Anchor):
             summary = f"A summary of the conversation so far:\n\n{record.summary}"
             first = [Message("user", summary)] if record.summary else []
-            self.history, self.open, self.summaries = (
-                History([*first, *record.kept]),
-                {},
-                len(first),
-            )
+            self.history = History([*first, *record.kept])
+            self.open, self.summaries = {}, len(first)
             self.tokens = sum(map(estimate_tokens, self.history))
             results = (message.text for message in record.kept if message.role == "tool")
             self.has_cut_results |= any(len(text) > MAX_SHOWN_RESULT for text in results)

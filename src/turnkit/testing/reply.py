@@ -42,6 +42,11 @@ class Reply:
                 return part.stop
         return "calls" if any(isinstance(part, Call) for part in self.parts) else "end"
 
+    def breaks_off(self, index: int) -> bool:
+        """Whether a part is left unfinished. A fault interrupts text, but a call is complete."""
+        last = index == len(self.parts) - 1
+        return self.fault is not None and last and isinstance(self.parts[index], Say)
+
 
 def pieces(say: Say) -> Iterator[str]:
     """The text of each delta."""

@@ -7,6 +7,7 @@ from itertools import groupby
 from typing import Any, Literal, NamedTuple
 
 Json = dict[str, Any]
+WireName = Literal["chat", "responses", "messages", "embeddings"]
 
 AUXILIARY = "aux_"
 """Starts the id of a call that a CLI needs but the script did not ask for."""
@@ -55,7 +56,7 @@ class Tool(NamedTuple):
 class Request:
     """What a client sent, as it came (`body`) and in views that fit every wire."""
 
-    wire: Literal["chat", "responses", "messages", "embeddings"]
+    wire: WireName
     path: str
     headers: Mapping[str, str] = field(repr=False)
     body: Json = field(repr=False)

@@ -32,6 +32,7 @@ from turnkit.process.sandboxes import (
 )
 
 DECOY = "decoy-content"
+
 COMMAND_TIMEOUT = 60.0
 """Seconds for one command in a sandbox."""
 
@@ -55,7 +56,8 @@ class Scene(AsyncExitStack):
     async def offers(self, name: Guarantee, needs: Needs | None = None, **options: Any) -> bool:
         """Open a sandbox that relies on a guarantee, or see that it is refused."""
         if name in self.backend.enforces():
-            return bool(await self.open(needs, **options))
+            await self.open(needs, **options)
+            return True
         with pytest.raises(SandboxError, match=name):
             await self.open(needs, **options)
         return False
@@ -173,6 +175,12 @@ class SandboxContract:
         await scene.inside.aclose()
         assert sorted(os.listdir(scene.work)) == [".git", ".gitmodules", "deep"]
 
+    async def test_settings_that_the_user_writes_meanwhile_stay(self, scene: Scene) -> None:
+        await scene.open()
+        written = put(scene.work / ".mcp.json"), put(scene.work / ".claude/settings.json")
+        await scene.inside.aclose()
+        assert [file.read_text() for file in written] == [DECOY, DECOY]
+
     async def test_only_the_kept_part_of_a_state_folder_lasts(self, scene: Scene) -> None:
         folder = put(scene.home / ".cli/settings").parent
         copied = put(folder / "copied")
@@ -201,7 +209,8 @@ class SandboxContract:
             socket.socket(socket.AF_UNIX) as abstract,
         ):
             udp.bind(("127.0.0.1", 0))
-            named.bind(f"/proc/self/fd/{(home := os.open(scene.home, os.O_PATH))}/socket")
+            home = os.open(scene.home, os.O_PATH)  # Its path may be too long for a socket's.
+            named.bind(f"/proc/self/fd/{home}/socket")
             os.close(home)
             abstract.bind(name := f"\0turnkit-{port}")
             named.listen()

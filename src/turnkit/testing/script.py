@@ -1,4 +1,4 @@
-"""Chooses the reply to each request. No I/O."""
+"""Chooses the reply to each request."""
 
 import re
 from collections import deque
@@ -85,11 +85,10 @@ class Script:
             ended = f"the script has ended: it had {self._length} step(s)"
         if self._otherwise is not None:
             return self._otherwise
-        fault = (
-            self._last[1].fault if self._last and self._last[0].prompt == request.prompt else None
-        )
-        if isinstance(fault, Fail):
-            return fault  # A client that retries reports only its last error.
+        if self._last:
+            earlier, reply = self._last
+            if isinstance(reply.fault, Fail) and earlier.prompt == request.prompt:
+                return reply.fault  # A client that retries reports only its last error.
         raise Refusal(ended)
 
     def _perform(self, actions: list[Action], request: Request, may_search: bool) -> Reply:

@@ -13,7 +13,7 @@ from aiohttp import web
 from turnkit.core.value import encode
 from turnkit.testing.actions import Fail, Hang, Raw
 from turnkit.testing.reply import Reply
-from turnkit.testing.request import Item, Request
+from turnkit.testing.request import Item, Request, WireName
 from turnkit.testing.script import Script, refusal
 from turnkit.testing.wires import chat, embeddings, messages, responses
 from turnkit.testing.wires.common import Frames, Wire
@@ -24,11 +24,11 @@ MAX_REQUEST_BYTES = 256 * 1024 * 1024
 WRITE_BYTES = 64 * 1024
 """Unpaced frames are gathered into writes of this size."""
 
-_WIRES: dict[str, tuple[Any, Wire]] = {
+_WIRES: dict[str, tuple[WireName, Wire]] = {
     "completions": ("chat", chat),
     "responses": ("responses", responses),
     "messages": ("messages", messages),
-    "embeddings": ("embeddings", chat),
+    "embeddings": ("embeddings", chat),  # Only for the form of its errors.
 }
 """By the last part of the path, so that any base path works."""
 

@@ -99,7 +99,7 @@ def _opencode(home: Path, url: str) -> dict[str, str]:
         )
         ripgrep.chmod(0o755)
     # Digesting the built-in catalogue of models is half of a cold start.
-    (catalogue := folder / "no-models.json").write_text("{}")
+    _write(catalogue := folder / "no-models.json", "{}")
     return {
         "OPENCODE_MODELS_PATH": str(catalogue),
         "OPENCODE_DISABLE_AUTOUPDATE": "1",

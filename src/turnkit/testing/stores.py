@@ -7,6 +7,7 @@ yields an empty store.
 import asyncio
 from collections.abc import Sequence
 from datetime import UTC, datetime
+from typing import Any
 
 import pytest
 
@@ -82,8 +83,8 @@ class StoreContract:
             await tapes.append("t", record)
         dates = [entry.date for entry in await tapes.read("t")]
 
-        async def ids(**query: object) -> list[int]:
-            return [entry.id for entry in await tapes.read("t", **query)]  # type: ignore[arg-type]
+        async def ids(**query: Any) -> list[int]:
+            return [entry.id for entry in await tapes.read("t", **query)]
 
         assert await ids(after=2, before=5) == [3, 4]
         assert await ids(limit=2) == [1, 2]

@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from turnkit.chat.faults import Fault, reported
 from turnkit.chat.values import Stop
-from turnkit.chat.wires.reader import Draft, Json, Reader, as_text
+from turnkit.chat.wires.reader import Details, Draft, Json, Reader, as_text
 from turnkit.core.results import Usage
 
 
@@ -35,12 +35,6 @@ class Piece(Struct, gc=False):
     reasoning: str | None = None
     reasoning_details: list[Json] | None = None
     tool_calls: list[CallPiece] | None = None
-
-
-class Details(Struct, gc=False):
-    cached_tokens: int | None = None
-    cache_write_tokens: int | None = None
-    reasoning_tokens: int | None = None
 
 
 class Counts(Struct, gc=False):
@@ -107,6 +101,7 @@ _STOPS: dict[str, Stop] = {
 }
 _OPEN, _CLOSE = "<think>", "</think>"
 _MAX_HELD = 64
+"""Characters of leading space that are held back in case a `<think>` tag follows."""
 _FAILURES = ("abort", "error", "insufficient_system_resource", "network_error")
 
 

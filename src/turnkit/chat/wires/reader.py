@@ -20,6 +20,14 @@ Frame = TypeVar("Frame")
 _NO_USAGE = Usage()
 
 
+class Details(msgspec.Struct, gc=False):
+    """The parts of a token count, on both of OpenAI's wires."""
+
+    cached_tokens: int | None = None
+    cache_write_tokens: int | None = None
+    reasoning_tokens: int | None = None
+
+
 class Draft:
     """A call that is still arriving."""
 

@@ -9,7 +9,7 @@ from turnkit.chat.faults import reported
 from turnkit.chat.values import ModelSettings, Query
 from turnkit.chat.vendors import Target
 from turnkit.chat.wires.base import DataUrl, Wire, parameters, present
-from turnkit.chat.wires.reader import Draft, Json, Reader, as_text
+from turnkit.chat.wires.reader import Details, Draft, Json, Reader, as_text
 from turnkit.chat.wires.rounds import Round, contents
 from turnkit.core.messages import Attachment, Image, Message, ToolUse
 from turnkit.core.results import Usage
@@ -116,12 +116,6 @@ class Item(Struct, gc=False):
     phase: str | None = None
     summary: list[Json] | None = None
     encrypted_content: str | None = None
-
-
-class Details(Struct, gc=False):
-    cached_tokens: int | None = None
-    cache_write_tokens: int | None = None
-    reasoning_tokens: int | None = None
 
 
 class Counts(Struct, gc=False):

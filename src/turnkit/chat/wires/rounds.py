@@ -17,6 +17,7 @@ NO_RESULT = "The call has no result. It may not have run."
 GO_ON = "Continue."
 
 _COPIED = 64 * 1024
+"""The bytes up to which closed rounds are copied together, and not kept as pieces."""
 _NOT_IN_NAMES = re.compile(r"[^a-zA-Z0-9_-]")
 _check_object = msgspec.json.Decoder(dict[str, Any]).decode
 

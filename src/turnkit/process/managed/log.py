@@ -33,14 +33,19 @@ class Secrets:
 
     def feed(self, chunk: bytes) -> bytes:
         """What can be shown so far. An empty chunk ends the stream."""
-        data = self.hide(self._held + chunk)
-        cut = len(data)
-        if chunk and self._secrets:
-            starts = range(max(0, cut - len(self._secrets[0])), cut)
-            opening = (at for at in starts if any(s.startswith(data[at:]) for s in self._secrets))
-            cut = next(opening, cut)
+        data = self._held + chunk
+        cut = self._undecided(data) if chunk and self._secrets else len(data)
         self._held = data[cut:]
-        return data[:cut]
+        return self.hide(data[:cut])
+
+    def _undecided(self, data: bytes) -> int:
+        """Where the end starts that may still grow into a secret. It is never inside one."""
+        for at in range(max(0, len(data) - len(self._secrets[0])), len(data)):
+            rest = data[at:]
+            growing = any(secret != rest and secret.startswith(rest) for secret in self._secrets)
+            if growing and self.hide(data[:at]) + self.hide(rest) == self.hide(data):
+                return at
+        return len(data)
 
 
 class LogWriter:

@@ -1,6 +1,7 @@
 """What a warden is to run, checked by the host before anything starts."""
 
 import math
+import pickle
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -66,8 +67,18 @@ class Plan:
             if not isinstance(count := getattr(self, name), int) or count < least:
                 raise UsageError(f"{name} must be a whole number from {least} up, not {count!r}")
 
+    def pickled(self) -> bytes:
+        try:
+            return pickle.dumps(self)
+        except (pickle.PicklingError, AttributeError, TypeError) as error:
+            raise UsageError(
+                f"the sandbox's backend must be one that can be pickled: {error}"
+            ) from None
+
 
 def secrets_in(env: Mapping[str, str]) -> Iterator[str]:
     for name, value in env.items():
-        found = [value] if _SECRET_NAME.search(name) else _URL_PASSWORD.findall(value)
+        found = _URL_PASSWORD.findall(value)
+        if _SECRET_NAME.search(name):
+            found.append(value)
         yield from (secret for secret in found if len(secret) >= MIN_SECRET_LENGTH)

@@ -1,4 +1,4 @@
-"""The host's side of managed processes: it starts wardens, signals them and reads their records."""
+"""Managed processes as a program uses them: started with their options, and found by name."""
 
 import asyncio
 import builtins
@@ -8,32 +8,23 @@ import os
 import pickle
 import shlex
 import signal
-import subprocess
-import sys
 import threading
 import time
 from collections.abc import AsyncIterator, Mapping, Sequence
-from contextlib import closing, suppress
-from pathlib import Path
+from contextlib import closing
+from dataclasses import replace
 from typing import TYPE_CHECKING, Self
 
 import msgspec
 
 from turnkit.core.errors import NotFound, UsageError
-from turnkit.process.child import SUPERVISOR_TIMEOUT, despite_cancellation, encoded
-from turnkit.process.kept import kill_unsupervised, stop_kept
+from turnkit.process.child import despite_cancellation, encoded
+from turnkit.process.managed import control
 from turnkit.process.managed import plan as defaults
-from turnkit.process.managed.log import LogReader, Secrets, plain
+from turnkit.process.managed.log import LogReader, Secrets
 from turnkit.process.managed.plan import Plan, Restart, secrets_in
 from turnkit.process.managed.ready import Ready, check_for, local_port
-from turnkit.process.managed.registry import (
-    POLL_INTERVAL,
-    ManagedProcess,
-    ProcessError,
-    Record,
-    Registry,
-    Slot,
-)
+from turnkit.process.managed.registry import ManagedProcess, ProcessError, Record, Registry, Slot
 from turnkit.process.table import system_table
 from turnkit.process.variables import environment, shell_argv
 
@@ -43,22 +34,10 @@ if TYPE_CHECKING:
 MAX_PER_FOLDER = 64
 """Managed processes that one folder can have listed."""
 
-TAIL_LINES = 20
-"""Lines of the log in the message of a failed start."""
-
-MAX_TAIL = 4096
-"""Characters of the log in that message."""
-
 FOLLOW_INTERVAL = 0.1
 """Seconds between looks at a quiet log that is being followed."""
 
 Folder = str | os.PathLike[str]
-
-# An order that comes before the warden has its handlers must wait, and not kill it.
-_BOOTSTRAP = (
-    "import signal, sys; signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGUSR1]); "
-    "sys.path += sys.argv[1:]; from turnkit.process.managed.warden import main; main()"
-)
 
 
 class Processes:
@@ -111,16 +90,8 @@ class Processes:
         variables = environment(folder, extra={"PYTHONUNBUFFERED": "1", **(env or {})})
         encoded(words, folder, variables)
         check = check_for(ready)
-        port, confined, profile = local_port(check), None, None
-        if sandbox is not None:
-            from turnkit.process.sandboxes import Needs, Sandbox
-
-            sandbox = Sandbox.of(sandbox)
-            if port and port not in sandbox.ports:
-                raise UsageError(
-                    f"port {port} cannot be reached unless it is in the sandbox's ports"
-                )
-            confined, profile = (sandbox, needs or Needs()), sandbox.to_dict()
+        port = local_port(check)
+        confined = None if sandbox is None else _confined(sandbox, needs, folder, port)
         plan = Plan(
             argv=[*words],
             cwd=folder,
@@ -147,15 +118,15 @@ class Processes:
             port=port,
             detached=detach,
             tape=tape,
-            sandbox=profile,
+            sandbox=confined[0].to_dict() if confined else None,
         )
         launch = asyncio.ensure_future(asyncio.to_thread(self._launch, process, plan))
         try:
             await despite_cancellation(launch)
-            return await _outcome(*launch.result(), after=0)
+            return await control.outcome(*launch.result(), after=0)
         except BaseException:
             if launch.done() and not launch.exception():
-                await self._stop(launch.result()[0])
+                await _stop(launch.result()[0])
             raise
 
     async def list(self, *, cwd: Folder | None = None) -> builtins.list[ManagedProcess]:
@@ -167,7 +138,8 @@ class Processes:
 
     async def logs(self, name: str, *, lines: int | None = None, cwd: Folder | None = None) -> str:
         """What is kept of stdout and stderr, over all runs, or its last `lines`."""
-        return await asyncio.to_thread(_tail, await self._logged(name, lines, cwd), lines)
+        slot = await self._logged(name, lines, cwd)
+        return await asyncio.to_thread(control.log_text, slot, lines)
 
     async def follow(
         self, name: str, *, lines: int | None = None, cwd: Folder | None = None
@@ -181,7 +153,7 @@ class Processes:
                 if text := decode(data):
                     yield text
                 await asyncio.sleep(0 if data else FOLLOW_INTERVAL)
-                over = not (record := _current(slot)) or record.process.ended
+                over = not (record := slot.current()) or record.process.ended
                 data = reader.read()
 
     async def restart(self, name: str, *, cwd: Folder | None = None) -> ManagedProcess:
@@ -190,17 +162,17 @@ class Processes:
         if record.process.state == "kept":
             raise UsageError(f"{name!r} was kept by a turn, so it can only be stopped")
         slot.signal(signal.SIGUSR1)
-        return await _outcome(slot, record, after=record.orders)
+        return await control.outcome(slot, record, after=record.orders)
 
     async def stop(self, name: str, *, cwd: Folder | None = None) -> None:
         """End the whole tree, and drop the record and the log. A cancellation waits for that."""
         slot, _ = await asyncio.to_thread(self._find, name, cwd)
-        await self._stop(slot)
+        await _stop(slot)
 
     async def close(self) -> None:
         """Stop all that this object started without `detach`."""
         self._closed = True
-        await despite_cancellation(asyncio.ensure_future(self._close()))
+        await despite_cancellation(self._close())
 
     async def __aenter__(self) -> Self:
         return self
@@ -213,11 +185,7 @@ class Processes:
             with self._launching:
                 return [*self._owned.values()]
 
-        await asyncio.gather(*map(self._stop, await asyncio.to_thread(owned)))
-
-    async def _stop(self, slot: Slot) -> None:
-        await despite_cancellation(ending := asyncio.ensure_future(_end(slot)))
-        ending.result()
+        await asyncio.gather(*map(_stop, await asyncio.to_thread(owned)))
 
     def _scan(self, cwd: Folder | None) -> builtins.list[tuple[Slot, Record]]:
         folder = None if cwd is None else _resolved(cwd)
@@ -247,11 +215,12 @@ class Processes:
         return slot
 
     def _launch(self, process: ManagedProcess, plan: Plan) -> tuple[Slot, Record]:
+        pickled = plan.pickled()
         with self._launching, self._registry.locked():
             if self._closed:
                 raise UsageError("these Processes are closed")
             _make_room(process, self._registry.scan())
-            warden = _new_warden()
+            warden = control.new_warden()
             try:
                 row = system_table().find(warden.pid)
                 assert row, "a child stays in the table until it is reaped"
@@ -267,7 +236,7 @@ class Processes:
                 self._owned[slot.id] = slot
 
         def attend() -> None:
-            _, said = warden.communicate(pickle.dumps((str(slot.path), record, plan)))
+            _, said = warden.communicate(pickle.dumps((str(slot.path), record, pickled)))
             self._owned.pop(slot.id, None)
             if warden.returncode > 0:
                 trace = said.decode(errors="replace")
@@ -277,18 +246,16 @@ class Processes:
         return slot, record
 
 
-def _new_warden() -> subprocess.Popen[bytes]:
-    # Isolated, so that nothing in the workspace is imported.
-    roots = (Path(__file__).parents[3], Path(msgspec.__file__).parents[1])
-    return subprocess.Popen(
-        [sys.executable, "-I", "-c", _BOOTSTRAP, *roots],
-        stdin=subprocess.PIPE,
-        stdout=subprocess.DEVNULL,
-        stderr=subprocess.PIPE,
-        cwd="/",
-        env=environment("/"),
-        start_new_session=True,
-    )
+def _confined(
+    sandbox: "Sandbox | str", needs: "Needs | None", folder: str, port: int | None
+) -> "tuple[Sandbox, Needs]":
+    from turnkit.process.sandboxes import Needs, Sandbox, places
+
+    sandbox, needs = Sandbox.of(sandbox), needs or Needs()
+    if port and port not in sandbox.ports:
+        raise UsageError(f"port {port} cannot be reached unless it is in the sandbox's ports")
+    # The warden lays the sandbox out, without the variable that says where the host's config is.
+    return sandbox, replace(needs, private=(*needs.private, *places.own_data(folder)))
 
 
 def _make_room(new: ManagedProcess, listed: Sequence[tuple[Slot, Record]]) -> None:
@@ -310,45 +277,8 @@ def _make_room(new: ManagedProcess, listed: Sequence[tuple[Slot, Record]]) -> No
             slot.remove()
 
 
-async def _outcome(slot: Slot, asked: Record, *, after: int) -> ManagedProcess:
-    """Wait for the first run that was ordered after the given one. The warden bounds the wait."""
-    name = asked.process.name
-    while record := _current(slot):
-        process = record.process
-        if record.orders > after and process.state == "failed":
-            tail = plain(await asyncio.to_thread(_tail, slot, TAIL_LINES)).rstrip()[-MAX_TAIL:]
-            log = f" Its log ends:\n{tail}" if tail else ""
-            raise ProcessError(f"{name!r} did not start: {process.reason}.{log}")
-        if record.orders > after and process.state != "starting":
-            return process
-        await asyncio.sleep(POLL_INTERVAL)
-    raise ProcessError(f"{name!r} did not start: it was stopped, or its warden died")
-
-
-async def _end(slot: Slot) -> None:
-    record = slot.read()
-    if record and record.process.state == "kept":
-        if slot.living():
-            await stop_kept(slot.holder)
-    else:
-        slot.signal(signal.SIGTERM)
-        slot.signal(signal.SIGCONT)
-        with suppress(TimeoutError):
-            async with asyncio.timeout((record.grace if record else 0) + SUPERVISOR_TIMEOUT):
-                while slot.living():  # noqa: ASYNC110
-                    await asyncio.sleep(POLL_INTERVAL)
-        if slot.living():
-            await asyncio.to_thread(kill_unsupervised, [slot.holder])
-    slot.remove()
-
-
-def _current(slot: Slot) -> Record | None:
-    return slot.read() if slot.living() else None
-
-
-def _tail(slot: Slot, lines: int | None) -> str:
-    with closing(LogReader(slot.path)) as reader:
-        return reader.tail(lines).decode(errors="replace")
+async def _stop(slot: Slot) -> None:
+    await despite_cancellation(control.end(slot))
 
 
 def _resolved(cwd: Folder) -> str:

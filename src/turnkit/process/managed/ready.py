@@ -84,6 +84,7 @@ def _url(text: str) -> Url:
     with suppress(ValueError):
         url = urlsplit(text)
         if url.hostname and not url.username and re.fullmatch(r"[!-~]+", text):
+            url.hostname.encode("idna")  # As a probe would, which fails on an empty or long label.
             https = url.scheme == "https"
             target = (url.path or "/") + (f"?{url.query}" if url.query else "")
             return Url(https, url.hostname, url.port or (443 if https else 80), target)

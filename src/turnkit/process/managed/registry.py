@@ -103,6 +103,10 @@ class Slot:
         except (FileNotFoundError, ValueError):
             return None
 
+    def current(self) -> Record | None:
+        """The record, unless its holder has ended."""
+        return self.read() if self.living() else None
+
     def write(self, record: Record) -> None:
         # `json`, unlike msgspec, round-trips the lone surrogates of a path that is not UTF-8.
         draft = self.path / "draft"

@@ -18,7 +18,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from turnkit.core.errors import UsageError
-from turnkit.process.child import Child, spawn
+from turnkit.process.child import Child, despite_cancellation, spawn
 from turnkit.process.managed.log import LogWriter, Secrets, plain
 from turnkit.process.managed.plan import Plan
 from turnkit.process.managed.ready import Port, Url
@@ -144,11 +144,8 @@ class Warden:
         except _NotReady as error:
             return None, str(error)
         finally:
-            ending = asyncio.create_task(self.end(child, copying))
-            try:
-                await asyncio.shield(ending)
-            finally:
-                await ending  # An order that comes meanwhile waits for the tree too.
+            # An order that comes meanwhile waits for the tree too.
+            await despite_cancellation(self.end(child, copying))
         how = f"was killed by signal {-status}" if status < 0 else f"exited with status {status}"
         early = plan.check is not None and self.ready_at is None
         return status, f"it {how}" + (" before it was ready" if early else "")
@@ -219,7 +216,7 @@ def main() -> None:
     slot = Slot(Path(path))
     with asyncio.Runner() as runner:
         try:
-            runner.run(Warden(slot, record, plan).serve())
+            runner.run(Warden(slot, record, pickle.loads(plan)).serve())
         finally:
             slot.remove()
         os._exit(0)  # Without waiting for a probe that is still in its thread.

@@ -1,6 +1,7 @@
 """A boundary that the kernel enforces around a program and all that it starts."""
 
 from turnkit.process.sandboxes.backend import (
+    GUARANTEES,
     Enclosure,
     Guarantee,
     Mount,
@@ -9,11 +10,19 @@ from turnkit.process.sandboxes.backend import (
     SandboxBackend,
     SandboxError,
 )
-from turnkit.process.sandboxes.confinement import Confinement, confine, readiness
+from turnkit.process.sandboxes.confinement import (
+    Confinement,
+    backend_of,
+    checked_plan,
+    confine,
+    readiness,
+)
 from turnkit.process.sandboxes.needs import Api, Needs, State
+from turnkit.process.sandboxes.planning import describe
 from turnkit.process.sandboxes.sandbox import PROFILES, Sandbox
 
 __all__ = [
+    "GUARANTEES",
     "PROFILES",
     "Api",
     "Confinement",
@@ -27,6 +36,9 @@ __all__ = [
     "SandboxBackend",
     "SandboxError",
     "State",
+    "backend_of",
+    "checked_plan",
     "confine",
+    "describe",
     "readiness",
 ]

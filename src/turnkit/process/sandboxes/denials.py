@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import islice
-from typing import Literal
+from typing import Any, Literal
 
 from turnkit.process.sandboxes.backend import Plan, within
 from turnkit.process.sandboxes.sandbox import Sandbox
@@ -29,8 +29,9 @@ class Denial:
     """A real path, or `host:port`."""
 
     def widen(self, sandbox: Sandbox) -> Sandbox:
-        option = {"connect": "hosts"}.get(self.access, self.access)
-        return replace(sandbox, **{option: (*getattr(sandbox, option), self.target)})  # type: ignore[arg-type]
+        option = "hosts" if self.access == "connect" else self.access
+        wider: dict[str, Any] = {option: (*getattr(sandbox, option), self.target)}
+        return replace(sandbox, **wider)
 
 
 def refused_paths(output: str, cwd: str, plan: Plan) -> Iterator[Denial]:

@@ -44,10 +44,10 @@ class Layout:
             for path, access in self._access.items()
             if access == "temporary" and self._access_at(os.path.dirname(path)) == "write"
         ]
-        mounts += [
+        mounts += [  # What is readable through its parent needs no mount of its own.
             Mount(path, access, contents.get(path, b""))
             for path, access in self._access.items()
-            if not access == "read" == self._access_at(os.path.dirname(path))
+            if access != "read" or self._access_at(os.path.dirname(path)) != "read"
         ]
         mounts += [
             Mount(path, "link", os.fsencode(target))

@@ -2,7 +2,6 @@
 
 import asyncio
 import heapq
-import os
 import threading
 import time
 from bisect import bisect_left, bisect_right, insort
@@ -26,6 +25,7 @@ from turnkit.tape.store import (
     TapeInfo,
     lease_lost,
     name_taken,
+    new_uid,
     no_tape,
 )
 from turnkit.tape.words import entry_words
@@ -40,7 +40,7 @@ SEARCH_SLICE = 1000
 """Entries that a search looks at before it lets other tasks run."""
 
 UNNAMED = "unnamed-"
-_UNNAMED_LENGTH = len(UNNAMED) + 27
+_UNNAMED_LENGTH = len(UNNAMED) + 11 + 16  # The time and the random digits of `Tapes.new_name`.
 
 T = TypeVar("T")
 
@@ -258,7 +258,7 @@ class MemoryStore:
             if name not in self._expected:
                 raise self._missing(name)
             del self._expected[name]
-        tape = self._tapes[name] = _Tape(name, os.urandom(12).hex(), now())
+        tape = self._tapes[name] = _Tape(name, new_uid(), now())
         return tape
 
     def _check_marks(self, drafts: Sequence[Draft]) -> None:

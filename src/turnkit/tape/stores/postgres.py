@@ -26,6 +26,12 @@ WRITERS = 6
 RETRY_SECONDS = TIMEOUT_SECONDS - 5
 """How long to keep trying a server that has answered before."""
 
+FIRST_PAUSE_SECONDS = 0.01
+"""The wait before the second try. It doubles for each further one."""
+
+MAX_PAUSE_SECONDS = 0.5
+"""The longest wait between tries."""
+
 _DEFAULTS = {
     "application_name": "turnkit",
     "connect_timeout": "10",
@@ -91,7 +97,7 @@ class Postgres:
 
     def run(self, jobs: list[Job]) -> None:
         [job] = jobs
-        deadline, pause = time.monotonic() + RETRY_SECONDS, 0.01
+        deadline, pause = time.monotonic() + RETRY_SECONDS, FIRST_PAUSE_SECONDS
         while True:
             try:
                 self._try(job)
@@ -106,7 +112,7 @@ class Postgres:
                         f"{self._label} cannot be used: {reason}", retryable=passing
                     ) from None
             time.sleep(pause)
-            pause = min(pause * 2, 0.5)
+            pause = min(pause * 2, MAX_PAUSE_SECONDS)
 
     def close(self) -> None:
         if self._opened:

@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Mapping, Sequence
 from functools import partial
 
 from turnkit.tape.entry import Draft, Entry
-from turnkit.tape.store import Append, Appended, Found, Marked, Query, TapeInfo
+from turnkit.tape.store import Append, Appended, Found, Marked, Query, TapeInfo, new_uid
 from turnkit.tape.stores import index, queries, tables
 from turnkit.tape.stores.tables import CHUNK, Database
 from turnkit.tape.stores.workers import BULK_TIMEOUT_SECONDS, Job, Workers
@@ -50,8 +50,10 @@ class SqlStore:
     def create(
         self, name: str, drafts: Sequence[Draft], source: str | None, at: int
     ) -> Awaitable[None]:
-        uid = tables.new_uid()
-        job = Job(lambda db: self._create(db, name, uid, drafts, source, at), True, durable=True)
+        uid = new_uid()
+        job = Job(
+            lambda db: self._create(db, name, uid, drafts, source, at), writes=True, durable=True
+        )
         if len(drafts) > CHUNK:
             job.timeout = BULK_TIMEOUT_SECONDS
         return self._writers.submit(job)
@@ -60,21 +62,23 @@ class SqlStore:
         self, name: str, token: str, seconds: float, evict: str | None
     ) -> Awaitable[TapeInfo]:
         return self._writers.submit(
-            Job(lambda db: self._acquire(db, name, token, seconds, evict), True)
+            Job(lambda db: self._acquire(db, name, token, seconds, evict), writes=True)
         )
 
     def renew(self, tokens: Mapping[str, str], seconds: float) -> Awaitable[None]:
-        return self._writers.submit(Job(lambda db: tables.renew(db, tokens, seconds), True))
+        return self._writers.submit(Job(lambda db: tables.renew(db, tokens, seconds), writes=True))
 
     def append(self, append: Append) -> Awaitable[Appended]:
-        job = Job(lambda db: self._append(db, append), True, append.durable)
+        job = Job(lambda db: self._append(db, append), writes=True, durable=append.durable)
         job.landed = partial(tables.landed, append)
         return self._writers.submit(job)
 
     async def delete(self, name: str, token: str) -> None:
         # An empty tape, such as a batch's lock, leaves nothing that is worth rewriting the file.
         erases = any(tape.head for tape in await self.lookup([name]))
-        job = Job(lambda db: self._delete(db, name, token), True, durable=True, erases=erases)
+        job = Job(
+            lambda db: self._delete(db, name, token), writes=True, durable=True, erases=erases
+        )
         job.timeout = BULK_TIMEOUT_SECONDS
         await self._writers.submit(job)
 

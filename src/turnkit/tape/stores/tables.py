@@ -4,7 +4,6 @@ A dialect fills in `{blob}`, `{serial}`, `{keyed}`, `{now}` and `{lock}`.
 """
 
 import hashlib
-import os
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
 
@@ -18,6 +17,7 @@ from turnkit.tape.store import (
     TapeInfo,
     lease_lost,
     name_taken,
+    new_uid,
     no_tape,
 )
 
@@ -95,10 +95,6 @@ def key(name: str) -> bytes:
     return hashlib.blake2b(to_blob(name), digest_size=16).digest()
 
 
-def new_uid() -> str:
-    return os.urandom(12).hex()
-
-
 def to_info(row: Row) -> TapeInfo:
     return TapeInfo(to_text(row[0]), *row[1:])
 
@@ -163,9 +159,8 @@ def create(
             raise no_tape(source)
         # The parent is whichever tape owns the entry, so that no part of a lineage is empty.
         if at:
-            parent = [part, *(each for page in ancestors(db, part, at - 1) for each in page)][
-                -1
-            ].num
+            lineage = [part, *(each for page in ancestors(db, part, at - 1) for each in page)]
+            parent = lineage[-1].num
     made = db.query(
         """INSERT INTO turnkit_tapes (key, name, uid, micros, parent, base, indexed, head)
         VALUES (?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO NOTHING RETURNING num""",

@@ -91,8 +91,7 @@ def stream(reply: Reply, body: Json) -> Frames:
     yield event("message_start", message=opening)
     for index, part in enumerate(reply.parts):
         yield from _stream_block(index, part, message["content"][index])
-        # A fault interrupts text, but a call before it is complete.
-        if not (reply.fault and isinstance(part, Say) and index == len(reply.parts) - 1):
+        if not reply.breaks_off(index):
             yield event("content_block_stop", index=index)
     if isinstance(reply.fault, Fail):
         yield event("error", error=error(reply.fault)[1]["error"])

@@ -13,6 +13,9 @@ from turnkit.testing.wires.common import SLOT, Frames, content, deltas, event, i
 
 _INCOMPLETE = {"length": "max_output_tokens", "filter": "content_filter"}
 
+_STREAMED = {"content", "summary", "arguments", "input"}
+"""The fields of an item that start empty."""
+
 
 def history(body: Json) -> Iterator[Item]:
     yield from content("system", body.get("instructions"))
@@ -76,8 +79,8 @@ def _events(reply: Reply, response: Json) -> Frames:
         yield event("response.output_item.added", output_index=index, item=item | empty)
         at = {"item_id": item["id"], "output_index": index}
         yield from _growth(part, item, at)
-        if reply.fault and isinstance(part, Say) and index == len(reply.parts) - 1:
-            break  # A fault interrupts text, but a call before it is complete.
+        if reply.breaks_off(index):
+            break
         if isinstance(part, Say):
             at["content_index"] = 0
             yield event("response.output_text.done", **at, text=part.text, logprobs=[])
@@ -89,10 +92,6 @@ def _events(reply: Reply, response: Json) -> Frames:
         yield event("response.failed", response=response | blank | failed)
     elif reply.fault is None:
         yield event(f"response.{response['status']}", response=response)
-
-
-_STREAMED = {"content", "summary", "arguments", "input"}
-"""The fields of an item that start empty."""
 
 
 def _growth(part: Part, item: Json, at: Json) -> Frames:

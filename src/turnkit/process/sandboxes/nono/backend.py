@@ -21,6 +21,7 @@ from turnkit.process.sandboxes.nono import kernel
 from turnkit.process.sandboxes.nono.launcher import DISGUISE
 from turnkit.process.sandboxes.nono.relay import LOOPBACK, PROXY_PORT
 from turnkit.process.sandboxes.sandbox import is_loopback
+from turnkit.process.variables import bare_environment
 
 HOLDER_TIMEOUT = 30.0
 """Seconds for a sandbox to be set up, or taken down."""
@@ -81,7 +82,7 @@ class Namespaces:
                 stdout=reports[1],
                 stderr=subprocess.DEVNULL,
                 cwd="/",
-                env=_python_variables() | _certificates(),
+                env=bare_environment() | _certificates(),
                 start_new_session=True,
             )
         except OSError as error:
@@ -108,7 +109,7 @@ class Namespaces:
         command = [*_python("launcher"), _library(), self._proc, os.path.realpath(cwd), *grants]
         inside = {name: value for name, value in env.items() if name.upper() != "ALL_PROXY"}
         disguised = {DISGUISE + name: value for name, value in (inside | _NETWORK).items()}
-        return [*command, *argv], disguised | _python_variables()
+        return [*command, *argv], disguised | bare_environment()
 
     def refused_hosts(self) -> list[str]:
         self._reports.flush()
@@ -182,7 +183,3 @@ def _python(module: str) -> list[str]:
 def _certificates() -> dict[str, str]:
     """Unless it is told of the bundle, nono reads each certificate again from a file of its own."""
     return next(({"SSL_CERT_FILE": path} for path in _BUNDLES if os.path.isfile(path)), {})
-
-
-def _python_variables() -> dict[str, str]:
-    return {"LC_ALL": "C", "LD_LIBRARY_PATH": os.environ.get("LD_LIBRARY_PATH", "")}

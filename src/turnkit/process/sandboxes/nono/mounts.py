@@ -1,7 +1,5 @@
 """Gives the calling thread a file system that holds only what a plan lists."""
 
-# contextlib is not built in.
-
 import _stat
 import posix
 
