@@ -3,29 +3,27 @@
 import itertools
 import os
 import pwd
-import shutil
 import signal
 import subprocess
-import tempfile
-import time
 from pathlib import Path
 from urllib.parse import quote
 
 import pytest
 
+from tests.servers import Server
+
 INSTALL = Path(__file__).parents[1] / "scripts" / "install-postgres"
-START_SECONDS = 60
 
 
-class PostgresServer:
+class PostgresServer(Server):
     """Listens only on a socket in its own temporary folder."""
+
+    crash_signal = signal.SIGQUIT  # Without a checkpoint. SIGKILL would orphan its backends.
 
     def __init__(self):
         self._bin = Path(subprocess.check_output([INSTALL], text=True).strip())
-        # Not under pytest's folder, which only its owner may enter and is too long for a socket.
-        self.folder = Path(tempfile.mkdtemp(prefix="turnkit-pg-"))
+        super().__init__("turnkit-pg-")
         self._numbers = itertools.count()
-        self._process = None
         self._options = {"cwd": self.folder, "env": {"LC_ALL": "C"}}
         if os.geteuid() == 0:  # PostgreSQL refuses to run as root.
             nobody = pwd.getpwnam("nobody")
@@ -35,43 +33,23 @@ class PostgresServer:
     def _command(self, program, *arguments):
         return [self._bin / program, "-D", self.folder / "data", *arguments]
 
-    def __enter__(self):
-        initdb = self._command("initdb", "-U", "turnkit", "-A", "trust", "-E", "UTF8", "--no-sync")
-        try:
-            subprocess.run(initdb, check=True, stdout=subprocess.DEVNULL, **self._options)
-            self.start()
-        except BaseException:
-            self.__exit__()
-            raise
-        return self
-
-    def __exit__(self, *_):
-        self.stop()
-        shutil.rmtree(self.folder)
-
     def start(self):
-        import psycopg
-
+        if not (self.folder / "data").exists():
+            flags = "-U", "turnkit", "-A", "trust", "-E", "UTF8", "--no-sync"
+            initdb = self._command("initdb", *flags)
+            subprocess.run(initdb, check=True, stdout=subprocess.DEVNULL, **self._options)
         settings = ["listen_addresses=", "fsync=off", "max_connections=200", "shared_buffers=32MB"]
         command = self._command("postgres", "-k", self.folder, *(f"--{s}" for s in settings))
-        with open(self.folder / "log", "ab") as log:
-            self._process = subprocess.Popen(command, stdout=log, stderr=log, **self._options)
-        deadline = time.monotonic() + START_SECONDS
-        while True:
-            try:
-                psycopg.connect(self.url("postgres")).close()
-                return
-            except psycopg.OperationalError:
-                if self._process.poll() is not None or time.monotonic() > deadline:
-                    raise RuntimeError((self.folder / "log").read_text()) from None
-                time.sleep(0.02)
+        self._launch(command, self._answers, **self._options)
 
-    def stop(self):
-        """Stop as in a crash: without a checkpoint, and cutting every connection."""
-        if self._process:
-            self._process.send_signal(signal.SIGQUIT)
-            self._process.wait(START_SECONDS)
-            self._process = None
+    def _answers(self):
+        import psycopg
+
+        try:
+            psycopg.connect(self.url("postgres")).close()
+        except psycopg.OperationalError:
+            return False
+        return True
 
     def url(self, database):
         return f"postgresql://turnkit@/{database}?host={quote(str(self.folder), safe='')}&port=5432"

@@ -45,6 +45,7 @@ def call(*words, status=0, **env):
         (CODER + "policy.deny = ['shel(rm)']", "agents.coder.policy: "),
         (CODER + "budget.cost = -1", "agents.coder.budget: a budget's cost"),
         (CODER + "sandbox = 'nonno'", "agents.coder.sandbox: "),
+        (CODER + "sandbox.host = []", "agents.coder.sandbox: unknown key 'host': try 'hosts'"),
         (CODER + "max_steps = 3", "agents.coder: a CLI takes no max_steps"),
         (CODER + "delegates = ['codr']", "agents.coder.delegates: unknown agent 'codr': try 'cod"),
         (

@@ -11,6 +11,7 @@ from a2a.types import a2a_pb2 as pb
 from a2a.utils.errors import A2AError, InternalError
 from yarl import URL
 
+from turnkit.a2a.settings import origin_of
 from turnkit.core.errors import ModelError, NotLoggedIn, ProtocolError, RateLimited, TurnError
 from turnkit.tape.view import shorten
 
@@ -43,15 +44,11 @@ class _Bounded(httpx.AsyncByteStream):
         await self._stream.aclose()
 
 
-def _origin(url: URL) -> tuple[str, str | None, int | None]:
-    return url.scheme, url.host, url.port
-
-
 def open_http(base: URL, token: str | None, tls: SSLContext | None) -> httpx.AsyncClient:
     """A client that follows no redirect, and shows the token to one origin."""
 
     async def sign(request: httpx.Request) -> None:
-        if token and _origin(URL(str(request.url))) == _origin(base):
+        if token and origin_of(URL(str(request.url))) == origin_of(base):
             request.headers["Authorization"] = f"Bearer {token}"
 
     async def bound(response: httpx.Response) -> None:
@@ -80,7 +77,7 @@ async def find_card(http: httpx.AsyncClient, base: URL, *, has_token: bool) -> p
     offered = [each for each in card.supported_interfaces if each.protocol_binding in BINDINGS]
     if not offered:
         raise ProtocolError(f"the agent at {base} offers neither JSON-RPC nor HTTP+JSON")
-    usable = [each for each in offered if _origin(URL(each.url)) == _origin(base)]
+    usable = [each for each in offered if origin_of(URL(each.url)) == origin_of(base)]
     for each in () if usable else offered:
         if _is_address((url := URL(each.url)).host):
             # A server that knows only its socket, which may be behind a name or a mapped port.

@@ -89,14 +89,11 @@ class Intake:
         self, message: r.TaskMessage, context_id: str, caller: str, waits: bool
     ) -> Task:
         # A context that the caller names itself is in a namespace of that caller's own.
-        if (ours := _OUR_CONTEXT.fullmatch(context_id)) and not await self._register.find(
-            ours[1], caller
-        ):
+        ours = _OUR_CONTEXT.fullmatch(context_id)
+        if ours and not await self._register.find(ours[1], caller):
             raise TaskNotFoundError("Context not found")
-        id, settings = (
-            self._register.task_id(caller, context_id, message),
-            self._dispatcher.settings,
-        )
+        id = self._register.task_id(caller, context_id, message)
+        settings = self._dispatcher.settings
         tape = settings.tape_name or settings.task_tape(id)
         opened = r.TaskOpened(id, context_id or f"context-{id}", caller, tape)
         return await self._dispatcher.accept(opened, message, first=not context_id, waits=waits)

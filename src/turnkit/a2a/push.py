@@ -19,7 +19,7 @@ from google.protobuf.json_format import MessageToDict
 from turnkit.a2a.dispatch import Dispatcher
 from turnkit.a2a.errors import Refusal
 from turnkit.a2a.register import Task, append, digest, record_of
-from turnkit.a2a.settings import absolute_url
+from turnkit.a2a.settings import absolute_url, origin_of
 from turnkit.a2a.status import Status
 from turnkit.core.errors import NotFound, UsageError
 from turnkit.core.value import encode
@@ -90,7 +90,7 @@ class Pusher:
         except UsageError:
             return False
         return bool(_PLAIN_PATH.fullmatch(url.raw_path)) and any(
-            (url.scheme, url.host, url.port) == (allowed.scheme, allowed.host, allowed.port)
+            origin_of(url) == origin_of(allowed)
             and f"{url.raw_path}/".startswith(allowed.raw_path.rstrip("/") + "/")
             for allowed in self._allowed
         )
@@ -128,9 +128,8 @@ class Pusher:
             job.add_done_callback(lambda _: self._posting.discard(task_id))
 
     async def _serve(self, task_id: str) -> None:
-        if (
-            writer := await self._tapes.hold(self._settings.push_tape(task_id), wait=False)
-        ) is None:
+        writer = await self._tapes.hold(self._settings.push_tape(task_id), wait=False)
+        if writer is None:
             return
         try:
             with suppress(Refusal):  # The server is shutting down, and the next one goes on.

@@ -13,6 +13,7 @@ import asyncio
 import hashlib
 import re
 from collections.abc import AsyncIterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import TypeVar
 from weakref import WeakValueDictionary
@@ -155,10 +156,8 @@ class Register:
         for context_id in ("", opened.context_id):
             marks.append(self._list(opened.caller, context_id) + position(closed.micros, task.id))
         entry = draft(closed, marks=marks, clears=[self._open_mark(opened)])
-        try:
+        with suppress(MarkTaken):
             await append(self.tapes, task.home, entry, durable=durable)
-        except MarkTaken:
-            return
 
     async def closing(self, task: Task) -> r.TaskClosed | None:
         marked = await self.tapes.marked(f"{_TASK}{task.id}/closed")

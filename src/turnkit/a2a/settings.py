@@ -112,6 +112,10 @@ def absolute_url(what: str, text: object) -> URL:
     return url
 
 
+def origin_of(url: URL) -> tuple[str, str | None, int | None]:
+    return url.scheme, url.host, url.port
+
+
 def _public_url(given: str | None, mount_path: str) -> str | None:
     what = "public_invoke_url"
     if given is None:

@@ -12,8 +12,7 @@ import click
 
 import turnkit as tk
 from turnkit.app.completion import agent_names, model_names, sandbox_names
-from turnkit.app.config import EMBEDDED as EMBEDDED
-from turnkit.app.config import AgentConfig, Config, open_agents
+from turnkit.app.config import EMBEDDED, AgentConfig, Config, open_agents
 from turnkit.app.config.agents import Mode, PolicyConfig
 from turnkit.app.config.root import providers
 from turnkit.app.config.sections import unknown

@@ -11,7 +11,6 @@ import click
 from click.core import ParameterSource
 
 import turnkit as tk
-from turnkit.app.config import store_option as store_option
 from turnkit.app.config.files import store_path
 from turnkit.core.interactions import Request
 from turnkit.tape import TapeInfo

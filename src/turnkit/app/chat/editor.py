@@ -43,6 +43,7 @@ _STYLE = Style.from_dict(
 
 class Editor:
     def __init__(self, history: Path, choices: Choices) -> None:
+        depth = ColorDepth.DEPTH_4_BIT if has_colour(sys.stderr) else ColorDepth.DEPTH_1_BIT
         self._session: PromptSession[str] = PromptSession(
             multiline=True,
             history=_History(history),
@@ -53,9 +54,7 @@ class Editor:
             key_bindings=_keys(),
             prompt_continuation=lambda width, *_: " " * width,
             style=_STYLE,
-            color_depth=ColorDepth.DEPTH_4_BIT
-            if has_colour(sys.stderr)
-            else ColorDepth.DEPTH_1_BIT,
+            color_depth=depth,
         )
 
     async def read(self, name: str, hint: str) -> str:

@@ -4,10 +4,11 @@ import click
 
 import turnkit as tk
 from turnkit.app.completion import request_ids
+from turnkit.app.config import store_option
 from turnkit.app.decisions import by_option, decide
 from turnkit.app.display.prompts import chosen
 from turnkit.app.loop import asynchronous
-from turnkit.app.store import existing_tapes, find_request, store_option
+from turnkit.app.store import existing_tapes, find_request
 
 
 @click.command("answer")

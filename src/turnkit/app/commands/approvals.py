@@ -7,6 +7,7 @@ import click
 
 import turnkit as tk
 from turnkit.app.completion import tape_names
+from turnkit.app.config import store_option
 from turnkit.app.display.lines import request_lines
 from turnkit.app.display.text import bold, dim, echo, echo_json, json_option, local_time, one_line
 from turnkit.app.loop import asynchronous
@@ -17,7 +18,6 @@ from turnkit.app.store import (
     find_tape,
     last_settings,
     root_tape,
-    store_option,
 )
 
 

@@ -58,7 +58,7 @@ def _jobs(
 
 @click.command("batch")
 @click.argument(
-    "jobs",
+    "source",
     nargs=-1,
     required=True,
     metavar="JOBS.jsonl|-|DIR...",
@@ -87,7 +87,7 @@ def _jobs(
 @turn_options
 @asynchronous
 async def command(
-    jobs: tuple[str, list[Job]],
+    source: tuple[str, list[Job]],
     prompt: str | None,
     concurrency: int,
     share_folders: bool,
@@ -106,7 +106,8 @@ async def command(
     Exit status: 0 all completed, 1 some failed, 2 wrong usage, 3 some wait, 124 some timed out,
     130 interrupted.
     """
-    name, manner = jobs[0] if name is None else name, Manner(**how)
+    default_name, jobs = source
+    name, manner = default_name if name is None else name, Manner(**how)
     choice = await choose(config, flags)
     options = manner.options(choice)
     caps = {"cost": max_cost, "tokens": max_tokens}
@@ -118,25 +119,25 @@ async def command(
         (Screen if manner.as_json else open_screen)(sys.stderr) as screen,
     ):
         live = is_terminal(sys.stderr) and not manner.as_json
-        board = Board(screen, choice.cwd, len(jobs[1]), live=live)
+        board = Board(screen, choice.cwd, len(jobs), live=live)
         if manner.attended and manner.interaction_timeout and not agent.dispatcher:
             options["interactions"] = _Asking(screen, board)
         options["progress"] = _json_progress(board) if manner.as_json else board
         options["share_folders"] = share = share_folders or only_reads(agent)
         if agent.dispatcher:
             await screen.print(dim(_ON_WORKERS.format(agent.name)))
-        if not share and len({job.cwd for job in jobs[1]}) < min(concurrency, len(jobs[1])):
+        if not share and len({job.cwd for job in jobs}) < min(concurrency, len(jobs)):
             await screen.print(dim(_TAKING_TURNS))
         animation = asyncio.create_task(board.animate())
         try:
             report = await run_batch(
-                agent, jobs[1], name=name, concurrency=concurrency, retry=retry, **options
+                agent, jobs, name=name, concurrency=concurrency, retry=retry, **options
             )
         except asyncio.CancelledError:
             report = BatchReport.of(name, map(_left, board.jobs.values()), None)
             with suppress(OSError):  # A timeout too.
                 async with asyncio.timeout(LAST_WORDS_TIMEOUT):
-                    if len(report.jobs) == len(jobs[1]):
+                    if len(report.jobs) == len(jobs):
                         await _close(report, board, screen, manner)
             raise
         finally:

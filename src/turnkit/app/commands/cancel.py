@@ -6,9 +6,10 @@ import click
 
 import turnkit as tk
 from turnkit.app.completion import tape_names
+from turnkit.app.config import store_option
 from turnkit.app.display.text import echo, one_line
 from turnkit.app.loop import asynchronous
-from turnkit.app.store import existing_tapes, find_turn, last_result, store_option
+from turnkit.app.store import existing_tapes, find_turn, last_result
 
 
 @click.command("cancel")

@@ -11,9 +11,10 @@ from pathlib import Path
 import click
 
 import turnkit as tk
-from turnkit.app.agents import EMBEDDED, Choice
-from turnkit.app.config import AgentConfig, Config
+from turnkit.app.agents import Choice
+from turnkit.app.config import EMBEDDED, AgentConfig, Config
 from turnkit.app.config.agents import PolicyConfig
+from turnkit.app.config.root import providers
 from turnkit.app.display.screen import Screen
 from turnkit.app.display.text import bold, counted, dim, echo, green, one_line, red, yellow
 from turnkit.app.display.transcript import Transcript, open_screen
@@ -59,7 +60,7 @@ async def command(agents: tuple[str, ...]) -> int:
     The model's replies are scripted, so it needs no key and no network. It touches none of your
     logins, settings or tapes.
     """
-    known = [*tk.Runtime.providers(), EMBEDDED]
+    known = providers()
     if unknown := set(agents) - set(known):
         raise tk.UsageError(f"unknown agent {min(unknown)!r}: choose from {', '.join(known)}")
     echo(

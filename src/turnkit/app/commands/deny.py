@@ -4,9 +4,10 @@ import click
 
 import turnkit as tk
 from turnkit.app.completion import request_ids
+from turnkit.app.config import store_option
 from turnkit.app.decisions import by_option, decide
 from turnkit.app.loop import asynchronous
-from turnkit.app.store import existing_tapes, store_option
+from turnkit.app.store import existing_tapes
 
 
 @click.command("deny")

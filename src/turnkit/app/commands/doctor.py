@@ -7,7 +7,7 @@ import click
 from msgspec import structs
 
 import turnkit as tk
-from turnkit.app.agents import EMBEDDED
+from turnkit.app.config import EMBEDDED, store_option
 from turnkit.app.display.text import (
     bold,
     dim,
@@ -20,8 +20,8 @@ from turnkit.app.display.text import (
     yellow,
 )
 from turnkit.app.loop import asynchronous
-from turnkit.app.store import shown_url, store_option
-from turnkit.kit.agent import CAPABILITIES
+from turnkit.app.store import shown_url
+from turnkit.kit import CAPABILITIES
 from turnkit.process import sandboxes
 from turnkit.runtime import Readiness
 

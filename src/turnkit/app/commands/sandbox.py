@@ -8,10 +8,7 @@ from turnkit.app.config import Config, config_option
 from turnkit.app.display.text import bold, echo, one_line
 from turnkit.app.loop import asynchronous
 from turnkit.process import environment
-from turnkit.process.sandboxes import Needs
-from turnkit.process.sandboxes.backend import GUARANTEES
-from turnkit.process.sandboxes.confinement import backend_of, checked_plan
-from turnkit.process.sandboxes.planning import describe
+from turnkit.process.sandboxes import GUARANTEES, Needs, backend_of, checked_plan, describe
 from turnkit.runtime.driver import Launch
 from turnkit.runtime.providers import child_environment, driver_for, locate
 from turnkit.runtime.session import sandbox_needs

@@ -10,6 +10,7 @@ import click
 
 import turnkit as tk
 from turnkit.app.completion import tape_names
+from turnkit.app.config import store_option
 from turnkit.app.display.entries import describe, entry_lines
 from turnkit.app.display.screen import write
 from turnkit.app.display.text import (
@@ -31,7 +32,6 @@ from turnkit.app.store import (
     last_result,
     last_turn,
     latest_tapes,
-    store_option,
     with_delegates,
 )
 from turnkit.tape import TapeInfo

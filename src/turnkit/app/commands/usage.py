@@ -7,13 +7,16 @@ import click
 from msgspec import structs
 
 from turnkit.app.completion import tape_names
+from turnkit.app.config import store_option
 from turnkit.app.display.text import bold, dim, echo, echo_json, json_option, one_line
 from turnkit.app.loop import asynchronous
-from turnkit.app.store import existing_tapes, find_tape, store_option
+from turnkit.app.store import existing_tapes, find_tape
 from turnkit.app.usage import Key, Total, totals
 
 DAYS = 30
 """The days that are totalled, today included, unless a tape or a number is given."""
+MAX_DAYS = 15_000
+"""The most that can be asked for."""
 
 
 @click.command("usage")
@@ -25,7 +28,7 @@ DAYS = 30
     help="A row for each of these. Can be repeated. By default, day and agent.",
 )
 @click.option(
-    "--days", type=click.IntRange(1, 15_000), metavar="N", help=f"The last N days ({DAYS})."
+    "--days", type=click.IntRange(1, MAX_DAYS), metavar="N", help=f"The last N days ({DAYS})."
 )
 @click.option(
     "--tape", metavar="TAPE", shell_complete=tape_names, help="Only this tape and its delegates."

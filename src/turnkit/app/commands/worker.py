@@ -9,10 +9,10 @@ import click
 
 import turnkit as tk
 from turnkit.app.config import Agents, Config, config_option, open_agents
+from turnkit.app.config.server import DRAIN_TIMEOUT, MAX_DRAIN_TIMEOUT
 from turnkit.app.display.text import one_line
 from turnkit.app.loop import asynchronous
-from turnkit.runtime.runtime import CONCURRENCY_LIMIT
-from turnkit.turn.steward import DRAIN_TIMEOUT
+from turnkit.runtime import CONCURRENCY_LIMIT
 
 if TYPE_CHECKING:
     from turnkit.fleet.temporal import Worker
@@ -33,7 +33,7 @@ SUSPEND_TIMEOUT = 1.0
 )
 @click.option(
     "--drain-timeout",
-    type=click.FloatRange(0, 86_400),
+    type=click.FloatRange(0, MAX_DRAIN_TIMEOUT),
     default=DRAIN_TIMEOUT,
     show_default=True,
     metavar="SECONDS",
@@ -68,25 +68,21 @@ async def command(
 
 
 def _worker(agents: Agents, name: str, concurrency: int | None, drain_timeout: float) -> "Worker":
-    from turnkit.fleet.temporal.worker import CONCURRENCY, Worker
+    from turnkit.fleet.temporal import CONCURRENCY, Worker
 
     assert agents.temporal
     config = agents.config
     # A turn that only waits here for a CLI's slot is kept from the workers that have one free.
     slots = config.concurrency_limit or CONCURRENCY_LIMIT
+    uses_cli = config.first_of(config.named(name)).kind == "cli"
     return Worker(
         agents.temporal,
         agents[name],
-        concurrency=concurrency or (slots if _uses_cli(config, name) else CONCURRENCY),
+        concurrency=concurrency or (slots if uses_cli else CONCURRENCY),
         drain_timeout=drain_timeout + SUSPEND_TIMEOUT,
-        schedules=[job.make() for job in config.cron if job.agent == name],
+        schedules=config.schedules_of(name),
         schedule_options=config.turn_options(name),  # type: ignore[arg-type]
     )
-
-
-def _uses_cli(config: Config, name: str) -> bool:
-    agent = config.named(name)
-    return _uses_cli(config, agent.fallback[0]) if agent.fallback else agent.kind == "cli"
 
 
 async def _serve(name: str, worker: "Worker") -> None:
@@ -102,9 +98,7 @@ async def _drain(agents: Agents, serving: list[asyncio.Task[None]], timeout: flo
             await asyncio.wait(serving, timeout=timeout)
         if all(task.done() for task in serving):
             return
-        # All at once: a turn would take it for a failure if only its delegate were stopped.
-        for turn in [turn for agent in agents.values() for turn in agent.turns]:
-            turn.stop("suspended")
+        agents.suspend_turns()
         timeout = SUSPEND_TIMEOUT
 
 

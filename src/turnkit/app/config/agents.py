@@ -1,5 +1,6 @@
 """`[agents.NAME]`, `[[models]]` and `[[plugins]]`."""
 
+from dataclasses import fields
 from pathlib import Path
 from typing import Any, Literal, Self
 
@@ -16,6 +17,7 @@ from turnkit.app.config.sections import (
     Secret,
     Section,
     Text,
+    unknown,
 )
 
 EMBEDDED = "embedded"
@@ -142,10 +144,7 @@ class AgentConfig(Section, frozen=True):
         if self.fallback == ():
             raise Mistake(".fallback", "name at least one agent")
         if self.sandbox is not None:
-            try:
-                tk.Sandbox.of(self.sandbox)
-            except tk.UsageError as error:
-                raise Mistake(".sandbox", str(error)) from None
+            _check_sandbox(self.sandbox)
 
     def __or__(self, top: "AgentConfig") -> Self:
         """This agent with what `top` sets. Rules and variables add up, and the rest replace."""
@@ -168,3 +167,14 @@ class AgentConfig(Section, frozen=True):
     def for_members(self) -> "AgentConfig":
         """What a fallback chain lays over each of its agents."""
         return AgentConfig(**{key: value for key, value in self.given.items() if key in _PLACE})
+
+
+def _check_sandbox(sandbox: str | dict[str, Any]) -> None:
+    if isinstance(sandbox, dict):
+        known = {each.name for each in fields(tk.Sandbox)}
+        if strays := sandbox.keys() - known:
+            raise Mistake(".sandbox", unknown("key", min(strays), known))
+    try:
+        tk.Sandbox.of(sandbox)
+    except tk.UsageError as error:
+        raise Mistake(".sandbox", str(error)) from None

@@ -15,7 +15,6 @@ import turnkit as tk
 from turnkit.app.config import trust
 from turnkit.app.config.root import Config, Tables
 from turnkit.app.config.sections import Mistake, Secret, read, read_text
-from turnkit.app.config.trust import home as home
 from turnkit.app.display.text import dim, echo, one_line
 
 MAX_CONFIG_BYTES = 1024 * 1024
@@ -25,12 +24,12 @@ Command = Callable[..., Any]
 
 
 def own_path() -> Path:
-    return home() / "config.toml"
+    return trust.home() / "config.toml"
 
 
 def project_path() -> Path | None:
     """The nearest `.turnkit/config.toml` from here up, short of the user's own."""
-    here, own = Path.cwd(), os.path.realpath(home())
+    here, own = Path.cwd(), os.path.realpath(trust.home())
     for folder in (here, *here.parents):
         if str(folder / ".turnkit") == own or str(folder) == os.path.realpath(Path.home()):
             break

@@ -164,6 +164,14 @@ class Agents(dict[str, "tk.Agent"]):
             self._shared[key] = self.make(name, self.config.named(name), above)
         return self._shared[key]
 
+    def count_turns(self) -> int:
+        return len({turn for agent in self.values() for turn in agent.turns})
+
+    def suspend_turns(self) -> None:
+        """All at once: a turn would take it for a failure if only its delegate were stopped."""
+        for turn in {turn for agent in self.values() for turn in agent.turns}:
+            turn.stop("suspended")
+
 
 @asynccontextmanager
 async def open_agents(

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Iterator
 from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from msgspec import field
 
@@ -14,6 +14,9 @@ from turnkit.app.config.cron import CronConfig
 from turnkit.app.config.sections import Count, Mistake, Secret, Section, Text, unknown
 from turnkit.app.config.server import ServerConfig
 from turnkit.app.config.temporal import TemporalConfig
+
+if TYPE_CHECKING:
+    from turnkit.fleet.schedules import Schedule
 
 _NAME = re.compile(r"[a-z0-9][a-z0-9_-]{0,47}")
 
@@ -101,6 +104,9 @@ class Config(Tables, frozen=True):
                 waiting.append(spec := self.named(name))
                 for each in spec.fallback or (name,):
                     yield each, self.named(each) | spec.for_members
+
+    def schedules_of(self, agent: str) -> "list[Schedule]":
+        return [job.make() for job in self.cron if job.agent == agent]
 
     def turn_options(self, agent: str | AgentConfig) -> dict[str, Any]:
         """The `budget` and `timeout` that an agent sets, as keywords for `run` or `a2a.app`."""

@@ -10,6 +10,11 @@ from turnkit.app.config.sections import Mistake, Secret, Section, Text
 OWNER = "owner"
 """The caller who has the server's own token."""
 
+DRAIN_TIMEOUT = 20.0
+"""Seconds that a server or a worker lets running turns go on after a signal, unless set."""
+MAX_DRAIN_TIMEOUT = 86_400
+"""The most that it can be set to."""
+
 Port = Annotated[int, Meta(ge=0, le=65535)]
 
 _ORIGIN = re.compile(r"https?://([\w.-]+|\[[0-9a-f:]+\])(:\d{1,5})?/?", re.IGNORECASE)
@@ -39,7 +44,7 @@ class ServerConfig(Section, frozen=True):
     callers: tuple[CallerConfig, ...] = ()
     webhook: WebhookConfig | None = None
     push_allow: tuple[Text, ...] = ()
-    drain_timeout: Annotated[float, Meta(ge=0, le=86_400)] = 20.0
+    drain_timeout: Annotated[float, Meta(ge=0, le=MAX_DRAIN_TIMEOUT)] = DRAIN_TIMEOUT
 
     def __post_init__(self) -> None:
         if self.public_url and not _ORIGIN.fullmatch(self.public_url):

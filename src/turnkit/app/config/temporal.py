@@ -5,10 +5,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 import turnkit as tk
-from turnkit.app.config.sections import MAX_SECRET_BYTES, Secret, Section, Text, read_text
+from turnkit.app.config.sections import Secret, Section, Text, read_text
 
 if TYPE_CHECKING:
     from turnkit.fleet.temporal import Temporal
+
+MAX_PEM_BYTES = 1024 * 1024
+"""The size of a file of certificates."""
 
 
 class TlsConfig(Section, frozen=True):
@@ -53,4 +56,4 @@ class TemporalConfig(Section, frozen=True):
 
 
 def _pem(path: Path | None) -> bytes | None:
-    return read_text(path, 16 * MAX_SECRET_BYTES).encode() if path else None
+    return read_text(path, MAX_PEM_BYTES).encode() if path else None

@@ -72,8 +72,6 @@ class Inbox:
 
     async def decide(self, id: str, decision: tk.Allow | tk.Deny | tk.Answer, by: str) -> None:
         if isinstance(decision, tk.Allow) and decision.rule is not None:
-            tk.Policy(
-                allow=[decision.rule]
-            )  # Raises now for a malformed rule: a decision is final.
+            tk.Policy(allow=[decision.rule])  # Refuses a malformed rule: a decision is final.
         await self._tapes.decide(id, decision, by=by)
         (await self._listing()).pop(id, None)

@@ -149,8 +149,9 @@ def _detail(job: JobReport[Any]) -> str:
         return "another process is at work in this folder"
     parts = []
     if job.changed:
-        names = [*job.changed[:MAX_FILES_SHOWN], *["…"][: len(job.changed) > MAX_FILES_SHOWN]]
-        parts.append(f"{counted(len(job.changed), 'file')}: {', '.join(names)}")
+        names = ", ".join(job.changed[:MAX_FILES_SHOWN])
+        more = ", …" if len(job.changed) > MAX_FILES_SHOWN else ""
+        parts.append(f"{counted(len(job.changed), 'file')}: {names}{more}")
     elif job.status == "completed":
         parts.append("no changes" if job.by_git else "no edits")
     if job.denied:

@@ -34,6 +34,7 @@ class Service:
 
     def __init__(self, config: Config, agents: Agents, tokens: Tokens, url: str) -> None:
         self._config, self._tapes, self._url = config, agents.tapes, url
+        self._opened = agents
         self._agents = {
             name: ServedAgent(
                 agent, config.agents[name].description or "", config.turn_options(name)
@@ -105,7 +106,7 @@ class Service:
                 await server.__aenter__()
             stack.push_async_callback(self._drain)
             for name, served in self._agents.items():
-                schedules = [job.make() for job in self._config.cron if job.agent == name]
+                schedules = self._config.schedules_of(name)
                 if schedules and not served.agent.dispatcher:  # Else its workers keep the time.
                     scheduler = Scheduler(served.agent, schedules, **served.options)
                     await stack.enter_async_context(scheduler)
@@ -115,14 +116,11 @@ class Service:
         """Let turns end, until the timeout or another signal. Leave the rest to the next start."""
         for served in self._agents.values():
             served.draining = True
-        agents = [served.agent for served in self._agents.values()]
-        note("draining", turns=len({turn for agent in agents for turn in agent.turns}))
+        note("draining", turns=self._opened.count_turns())
         drains = asyncio.gather(*(server.__aexit__() for server in self._servers.values()))
         with suppress(asyncio.CancelledError):
             await asyncio.wait([drains], timeout=self._config.server.drain_timeout)
-        # All at once: a turn would take it for a failure if only its delegate were stopped.
-        left = {turn for agent in agents for turn in agent.turns}
-        for turn in left:
-            turn.stop("suspended")
+        left = self._opened.count_turns()
+        self._opened.suspend_turns()
         await drains
-        note("stopped", turns_left=len(left))
+        note("stopped", turns_left=left)
