@@ -1,7 +1,10 @@
 """`chat`, `stream`, `if_`, `classify` and `embed`, alone and on tapes."""
 
 import asyncio
+import base64
 import json
+import random
+import re
 import subprocess
 import sys
 from dataclasses import dataclass
@@ -18,6 +21,7 @@ from turnkit.core.errors import (
     UsageError,
 )
 from turnkit.core.events import TextDelta
+from turnkit.core.messages import Image
 from turnkit.tape import Tapes
 from turnkit.tape.records import UNFINISHED, Started
 from turnkit.testing import Fail, Hang, Say, Think
@@ -90,6 +94,19 @@ async def test_bad_input_sends_nothing(model, connect):
         with pytest.raises(UsageError):
             await call
     assert not model.requests
+
+
+async def test_attachments_of_any_size_arrive_whole_in_each_request(model, connect, wire):
+    images = [random.Random(size).randbytes(size) for size in (1, 2, 3, 196_609, 700_000)]
+    client = connect(wire)
+    model.play("One.", "Two.", "Three.")
+    await client.chat(["Look.", *map(Image, images[:3])], tape="t")
+    await client.chat([*map(Image, images[3:]), Image(images[0])], tape="t")
+    await client.chat("And now?", tape="t")
+    sent = re.findall(r'(?:base64,|"data": ")([^"]+)', json.dumps(model.requests[-1].body))
+    assert [base64.b64decode(each, validate=True) for each in sent] == [*images, images[0]]
+    with pytest.raises(UsageError, match="takes its bytes"):
+        await client.chat([Image("photo.png")])
 
 
 async def test_a_stream_gives_every_delta_and_then_the_reply(model, connect):

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 from tests.chat.frames import asked, read, sse, wire_for
 from turnkit.chat import ModelSettings
+from turnkit.chat.body import slices
 from turnkit.chat.faults import Fault
 from turnkit.chat.values import Query
 from turnkit.chat.wires.sse import Frames
@@ -22,7 +23,7 @@ PICTURE = Image(b"\x89PNG")
 
 
 def encoded(wire, history, **query):
-    return json.loads(b"".join(wire.request(Query(history, **query), ModelSettings())))
+    return json.loads(b"".join(slices(wire.request(Query(history, **query), ModelSettings()))))
 
 
 async def test_a_step_with_reasoning_text_and_calls(model, connect, wire, sink):

@@ -2,13 +2,13 @@
 
 import asyncio
 import os
-from collections.abc import AsyncGenerator, AsyncIterator, Mapping
+from collections.abc import AsyncGenerator, AsyncIterator, Iterator, Mapping
 from contextlib import suppress
 from time import monotonic
-from typing import TYPE_CHECKING, NamedTuple, Protocol
+from typing import TYPE_CHECKING, NamedTuple, Protocol, cast
 
+from turnkit.chat.body import SLICE_BYTES, Base64, Body, slices
 from turnkit.chat.faults import Cut, Fault, refusal
-from turnkit.chat.values import Body
 from turnkit.core.errors import UsageError
 
 if TYPE_CHECKING:
@@ -32,8 +32,6 @@ WATCH_SECONDS = 0.5
 LINGER = 0.25
 """Seconds to wait, after a reply's last frame, for the end that frees its connection for reuse."""
 
-_WRITTEN_AT_ONCE = 256 * 1024
-"""The bytes of a request that are joined for one write."""
 _open_sessions: set["ClientSession"] = set()
 """Keeps a forgotten client's session from being collected before its generator has closed it."""
 
@@ -79,10 +77,10 @@ class Http:
             self._routes[url] = route(url, self._proxy)
         address, proxy = self._routes[url]
         data: bytes | AsyncIterator[bytes]
-        if (size := sum(sizes := [*map(len, body)])) > _WRITTEN_AT_ONCE:
-            data, headers = _slices(body, sizes), {**headers, "content-length": str(size)}
+        if (size := sum(map(len, body))) > SLICE_BYTES or Base64 in map(type, body):
+            data, headers = _streamed(slices(body)), {**headers, "content-length": str(size)}
         else:
-            data = b"".join(body)
+            data = b"".join(cast("tuple[bytes, ...]", body))
         response, wait = None, pool.watchdog.watch()
         try:
             try:
@@ -175,11 +173,9 @@ class Http:
         return fault
 
 
-async def _slices(body: Body, sizes: list[int]) -> AsyncIterator[bytes]:
-    """A large body is never copied whole. Its pieces may grow past `sizes` meanwhile."""
-    for piece, size in zip(body, sizes, strict=True):
-        for start in range(0, size, _WRITTEN_AT_ONCE):
-            yield bytes(memoryview(piece)[start : min(start + _WRITTEN_AT_ONCE, size)])
+async def _streamed(chunks: Iterator[bytes]) -> AsyncIterator[bytes]:
+    for chunk in chunks:
+        yield chunk
 
 
 class _Wait:

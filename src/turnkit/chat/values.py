@@ -10,8 +10,6 @@ from turnkit.core.results import Usage
 from turnkit.core.value import Value
 
 Stop = Literal["end", "length", "filter"]
-Body = tuple[bytes | bytearray | memoryview, ...]
-"""A request's JSON, in pieces."""
 Delta = TextDelta | ReasoningDelta
 
 

@@ -80,6 +80,8 @@ def user_message(prompt: Prompt) -> Message:
         raise UsageError("a prompt is a string, or a list of strings, tk.Image and tk.File")
     text = "\n\n".join(part for part in parts if isinstance(part, str))
     attachments = tuple(part for part in parts if not isinstance(part, str))
+    if not all(isinstance(part.data, bytes) for part in attachments):
+        raise UsageError("an image or a file takes its bytes, such as Path(name).read_bytes()")
     if not attachments and (not text or text.isspace()):
         raise UsageError("the prompt is empty")
     size = len(text.encode(errors="replace")) + sum(len(part.data) for part in attachments)

@@ -1,6 +1,5 @@
 """What the wires share in making a request, and in making a message of its reply."""
 
-import base64
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterator, Mapping
@@ -8,12 +7,13 @@ from typing import Any, ClassVar
 
 import msgspec
 
+from turnkit.chat.body import Body
 from turnkit.chat.faults import Fault
-from turnkit.chat.values import Body, ModelSettings, Query, Reply
+from turnkit.chat.values import ModelSettings, Query, Reply
 from turnkit.chat.vendors import Target
 from turnkit.chat.wires.reader import Json, Reader
 from turnkit.chat.wires.rounds import Ids, Round, Transcript
-from turnkit.core.messages import Attachment, History, Message, ToolSpec, ToolUse
+from turnkit.core.messages import History, Message, ToolSpec, ToolUse
 from turnkit.core.value import encode
 
 _STALE_REASONING = r"(?i)signature|encrypted.content|thinking.{0,40}block|of type 'reasoning'"
@@ -160,14 +160,3 @@ def present(**fields: Any) -> Json:
 def parameters(tool: ToolSpec) -> Json:
     """A tool's schema with the two keys that some servers demand and some MCP tools lack."""
     return {"type": "object", "properties": {}, **tool.schema}
-
-
-class DataUrl:
-    """Becomes text only as it is encoded, so that many attachments are not held twice."""
-
-    def __init__(self, attachment: Attachment) -> None:
-        self._attachment = attachment
-
-    def __str__(self) -> str:
-        data = base64.b64encode(self._attachment.data).decode()
-        return f"data:{self._attachment.media_type};base64,{data}"

@@ -3,9 +3,10 @@
 import re
 from typing import Any
 
+from turnkit.chat.body import data_url
 from turnkit.chat.values import ModelSettings, Query
 from turnkit.chat.vendors import VENDORS, Target
-from turnkit.chat.wires.base import DataUrl, Wire, parameters
+from turnkit.chat.wires.base import Wire, parameters
 from turnkit.chat.wires.chunks import ChunkReader
 from turnkit.chat.wires.reader import Json
 from turnkit.chat.wires.rounds import Round, contents
@@ -121,5 +122,5 @@ def _part(part: str | Attachment) -> Json:
         case str():
             return {"type": "text", "text": part}
         case Image():
-            return {"type": "image_url", "image_url": {"url": DataUrl(part)}}
-    return {"type": "file", "file": {"filename": part.name, "file_data": DataUrl(part)}}
+            return {"type": "image_url", "image_url": {"url": data_url(part)}}
+    return {"type": "file", "file": {"filename": part.name, "file_data": data_url(part)}}

@@ -5,6 +5,7 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
+from turnkit.chat.body import placeholder
 from turnkit.chat.faults import Fault, reported
 from turnkit.chat.values import ModelSettings, Query, Stop
 from turnkit.chat.vendors import Target
@@ -111,7 +112,7 @@ def _blocks(message: Message) -> list[Json]:
 def _block(part: str | Attachment) -> Json:
     if isinstance(part, str):
         return {"type": "text", "text": part}
-    source = {"type": "base64", "media_type": part.media_type, "data": part.data}
+    source = {"type": "base64", "media_type": part.media_type, "data": placeholder(part)}
     if isinstance(part, Image):
         return {"type": "image", "source": source}
     return {"type": "document", "source": source, "title": part.name}

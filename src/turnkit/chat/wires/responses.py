@@ -5,10 +5,11 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
+from turnkit.chat.body import data_url
 from turnkit.chat.faults import reported
 from turnkit.chat.values import ModelSettings, Query
 from turnkit.chat.vendors import Target
-from turnkit.chat.wires.base import DataUrl, Wire, parameters, present
+from turnkit.chat.wires.base import Wire, parameters, present
 from turnkit.chat.wires.reader import Details, Draft, Json, Reader, as_text
 from turnkit.chat.wires.rounds import Round, contents
 from turnkit.core.messages import Attachment, Image, Message, ToolUse
@@ -97,8 +98,8 @@ def _part(part: str | Attachment) -> Json:
         case str():
             return {"type": "input_text", "text": part}
         case Image():
-            return {"type": "input_image", "image_url": DataUrl(part), "detail": "auto"}
-    return {"type": "input_file", "filename": part.name, "file_data": DataUrl(part)}
+            return {"type": "input_image", "image_url": data_url(part), "detail": "auto"}
+    return {"type": "input_file", "filename": part.name, "file_data": data_url(part)}
 
 
 class Part(Struct, gc=False):

@@ -8,9 +8,8 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
-from turnkit.chat.values import Body
+from turnkit.chat.body import Base64, Body, Piece, pieces
 from turnkit.core.messages import Attachment, File, History, Image, Message, ToolUse
-from turnkit.core.value import encode
 
 NO_OUTPUT = "(no output)"
 NO_RESULT = "The call has no result. It may not have run."
@@ -53,13 +52,13 @@ class Transcript:
         self._call_id = call_id
         self._unsigned = unsigned
         """How many of the first messages go without their native fields."""
-        self._closed: list[bytearray | memoryview] = []
+        self._closed: list[Piece] = []
         """The rounds that cannot change: small ones gathered, and large ones as they are."""
         self._start = 0
         """Where the last round starts."""
         self._open: list[ToolUse] = []
         """The last round's calls, made valid."""
-        self._last: tuple[int, memoryview] | None = None
+        self._last: tuple[int, list[Piece]] | None = None
         """Where the last round ended, and its JSON, if the assistant's next words close it so."""
 
     def encode(
@@ -77,7 +76,8 @@ class Transcript:
         said: list[Message] = []
         heard: list[Message] = []
         closed: list[Any] = []
-        for index, message in enumerate(history[self._start :], self._start):
+        fresh = history[self._start :]
+        for index, message in enumerate(fresh, self._start):
             if message.role != "assistant":
                 if message.role == "tool" or message.attachments or message.text.strip():
                     heard.append(message)
@@ -87,17 +87,17 @@ class Transcript:
                     self._start, self._open, said, heard = index, [], [], []
                 said.append(replace(message, native=None) if index < self._unsigned else message)
         if closed:
-            self._close(memoryview(encode(closed))[1:-1])
+            self._close(pieces(closed, fresh))
         final = items(self._round(said, heard))
         if mark:
             mark(final)
-        last = memoryview(encode(final))[1:-1]
+        last = pieces(final, fresh)
         self._last = (len(history), last) if heard and not mark else None
-        return (*self._closed, last)
+        return (*self._closed, *last)
 
-    def _close(self, rounds: memoryview) -> None:
-        for piece in (rounds, memoryview(b",")):
-            if len(piece) > _COPIED:
+    def _close(self, rounds: list[Piece]) -> None:
+        for piece in (*rounds, b","):
+            if isinstance(piece, Base64) or len(piece) > _COPIED:
                 self._closed.append(piece)
             elif self._closed and isinstance(gathered := self._closed[-1], bytearray):
                 gathered.extend(piece)
