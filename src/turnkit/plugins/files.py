@@ -34,6 +34,8 @@ MAX_LINE_CHARS = 2_000
 MAX_MATCHES = 200
 """How many lines one search returns."""
 
+MAX_GLOBS = 1_000
+"""How many globs the braces of a search's glob may stand for."""
 
 _IMAGES = {
     "image/png": rb"\x89PNG\r\n",
@@ -152,6 +154,25 @@ def write(path: str, content: str) -> str:
     return f"{'Replaced' if exists else 'Created'} {path}."
 
 
+def _span(path: str, data: bytes, old: bytes) -> tuple[int, int]:
+    """Where `old` starts and ends in `data`, whose CRLFs it has as LFs."""
+    plain = data.replace(b"\r\n", b"\n")
+    start = plain.find(old)
+    if start < 0:
+        raise Refused(f"`old` is not in {path}. Read the file, and copy the text exactly.")
+    if plain.find(old, start + 1) >= 0:
+        raise Refused(f"`old` is in {path} more than once. Include more of the text around it.")
+
+    def position(index: int) -> int:
+        """Each CRLF before it moves it on by one, which may bring more CRLFs before it."""
+        counted = 0
+        while counted < index:
+            counted, index = index, index + data.count(b"\r\n", counted, index + 1)
+        return index
+
+    return position(start), position(start + len(old))
+
+
 def edit(path: str, old: str, new: str) -> str:
     """Replace the one occurrence of `old`, whatever its line endings. No other byte changes."""
     if not old:
@@ -159,21 +180,9 @@ def edit(path: str, old: str, new: str) -> str:
     with _editing:
         data = _load(path)
         _require_text(path, data)
-        text = data.decode(errors="surrogateescape")
-        plain, old = text.replace("\r\n", "\n"), old.replace("\r\n", "\n")
-        start = plain.find(old)
-        if start < 0:
-            raise Refused(f"`old` is not in {path}. Read the file, and copy the text exactly.")
-        if plain.find(old, start + 1) >= 0:
-            raise Refused(f"`old` is in {path} more than once. Include more of the text around it.")
-
-        def position(index: int) -> int:
-            """Where `plain[index]` is in `text`."""
-            rest = text.split("\n", plain.count("\n", 0, index))[-1]
-            return len(text) - len(rest) + index - (plain.rfind("\n", 0, index) + 1)
-
-        text = text[: position(start)] + _styled(new, data) + text[position(start + len(old)) :]
-        _replace(path, text.encode(errors="surrogateescape"))
+        start, end = _span(path, data, old.replace("\r\n", "\n").encode(errors="surrogatepass"))
+        inserted, kept = _styled(new, data).encode(errors="surrogateescape"), memoryview(data)
+        _replace(path, b"".join([kept[:start], inserted, kept[end:]]))
     return f"Edited {path}."
 
 
@@ -192,10 +201,16 @@ def _glob(pattern: str) -> re.Pattern[str]:
 
 def _alternatives(glob: str) -> list[str]:
     """`*.{c,h}` as `*.c` and `*.h`."""
-    if not (braces := re.search(r"\{([^{}]*,[^{}]*)\}", glob)):
-        return [glob]
-    head, tail = glob[: braces.start()], glob[braces.end() :]
-    return [each for part in braces[1].split(",") for each in _alternatives(head + part + tail)]
+    found, waiting = [], [glob]
+    while waiting:
+        if braces := re.search(r"\{([^{},]*,[^{}]*)\}", glob := waiting.pop()):
+            if len(found) + len(waiting) + braces[1].count(",") >= MAX_GLOBS:
+                raise Refused(f"The glob's braces give more than {MAX_GLOBS:,} choices.")
+            head, tail = glob[: braces.start()], glob[braces.end() :]
+            waiting += (head + part + tail for part in braces[1].split(","))
+        else:
+            found.append(glob)
+    return found
 
 
 class _Ignore(NamedTuple):
