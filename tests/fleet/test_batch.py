@@ -324,6 +324,12 @@ async def test_every_bad_job_is_named_before_any_starts(agent, model, jobs):
     assert not model.requests
 
 
+@pytest.mark.parametrize("ending", [b"\n", b"\r\n", b"\r"])
+def test_blank_lines_count_in_a_jobs_line_number(ending):
+    lines = [b"", b' {"prompt": "a"}', b"\t", b"", b'{"prompt": "b"} ', b'{"prompt": "c"}']
+    assert [job.line for job in read_jobs(io.BytesIO(ending.join(lines)))] == [2, 5, 6]
+
+
 def test_each_bad_line_is_named():
     lines = b'{"prompt": "a"}\n\n{"promt": "a"}\n{"prompt": 1}\n{"prompt": "a"},\n'
     with pytest.raises(tk.UsageError, match=r"^line 3: .*promt.*line 4: .*str.*line 5: "):

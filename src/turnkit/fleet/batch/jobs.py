@@ -2,8 +2,9 @@
 
 import hashlib
 import os
+import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 from itertools import islice
@@ -13,7 +14,7 @@ from typing import BinaryIO
 import msgspec
 
 from turnkit.core.errors import UsageError
-from turnkit.core.messages import user_message
+from turnkit.core.messages import MAX_PROMPT_BYTES, user_message
 from turnkit.core.value import encode
 from turnkit.turn.options import Folder, folder
 
@@ -21,8 +22,12 @@ MAX_JOBS = 100_000
 """Jobs in one batch."""
 MAX_FILE_BYTES = 256 * 1024 * 1024
 """The size of a jobs file."""
+MAX_LINE_BYTES = 3 * MAX_PROMPT_BYTES
+"""The size of one line. JSON's escapes can make text three times as long."""
 MAX_MISTAKES = 5
 """The bad jobs that one error names. It counts the rest."""
+
+_FILLED = re.compile(rb"\S[^\n]*")
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,10 +47,11 @@ class _Line(msgspec.Struct, forbid_unknown_fields=True):
 
 def read_jobs(source: str | os.PathLike[str] | BinaryIO) -> list[Job]:
     """The jobs of a file with a `{"prompt": ..., "cwd": ...}` on each line that is not blank."""
-    jobs, mistakes = [], []
-    for number, line in enumerate(_lines(source), 1):
-        if not line.strip():
-            continue
+    jobs: list[Job] = []
+    mistakes: list[str] = []
+    for number, line in _lines(_content(source)):
+        if len(jobs) + len(mistakes) == MAX_JOBS:
+            raise UsageError(f"line {number}: a batch has at most {MAX_JOBS:,} jobs")
         try:
             given = msgspec.json.decode(line, type=_Line)
         except (msgspec.DecodeError, RecursionError) as error:
@@ -56,7 +62,7 @@ def read_jobs(source: str | os.PathLike[str] | BinaryIO) -> list[Job]:
     return jobs
 
 
-def _lines(source: str | os.PathLike[str] | BinaryIO) -> list[str]:
+def _content(source: str | os.PathLike[str] | BinaryIO) -> bytes:
     try:
         with (
             open(source, "rb") if isinstance(source, str | os.PathLike) else nullcontext(source)
@@ -66,10 +72,25 @@ def _lines(source: str | os.PathLike[str] | BinaryIO) -> list[str]:
         raise UsageError(f"cannot read the jobs file {error.filename}: {error.strerror}") from None
     if len(data) > MAX_FILE_BYTES:
         raise UsageError(f"the jobs file is over the limit of {MAX_FILE_BYTES:,} bytes")
-    try:  # Split as bytes, since a JSON string may hold what `str` takes for a line break.
-        return [line.decode("utf-8-sig") for line in data.splitlines()]
-    except UnicodeDecodeError:
-        raise UsageError("the jobs file is not UTF-8: save it again in that encoding") from None
+    return data.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+
+
+def _lines(data: bytes) -> Iterator[tuple[int, str]]:
+    """Those that are not blank, with their numbers.
+
+    Split as bytes, since a JSON string may hold what `str` takes for a line break.
+    """
+    number, counted = 1, 0
+    for found in _FILLED.finditer(data):
+        number, counted = number + data.count(b"\n", counted, found.start()), found.end()
+        if found.end() - found.start() > MAX_LINE_BYTES:
+            raise UsageError(f"line {number} is over the limit of {MAX_LINE_BYTES:,} bytes")
+        try:
+            line = found[0].decode("utf-8-sig")
+        except UnicodeDecodeError:
+            raise UsageError("the jobs file is not UTF-8: save it again in that encoding") from None
+        if line.strip():
+            yield number, line
 
 
 def checked(jobs: Iterable[Job], base: str, check_folder: Callable[[str], None]) -> list[Job]:
