@@ -21,6 +21,10 @@ FLUSH_SECONDS = 0.05
 POLL_SECONDS = 0.09
 """How often the store is asked what other processes did, for every thousand tapes of interest."""
 
+CLOSE_POLL_SECONDS, CLOSE_POLLS, MAX_CLOSELY_WATCHED = 0.01, 15, 32
+"""News comes in bursts, so a tape is looked at this often, this many times, after a follower has
+caught up. Past this many tapes, the rest make do with `POLL_SECONDS`."""
+
 RENEW_SECONDS = LEASE_SECONDS / 4
 """How often leases are renewed."""
 
@@ -38,6 +42,8 @@ class Keeper:
         self._queues: dict[str, deque[asyncio.Future[None]]] = {}
         """For each tape that someone here holds or is acquiring, those who wait behind."""
         self._followers: dict[str, dict[asyncio.Future[None], int]] = {}
+        self._close: dict[str, int] = {}
+        """The tapes that are watched closely, and how many more times."""
         self._running: set[asyncio.Future[Any]] = set()
         self._ticking = False
         self._poll_at = self._renew_at = 0.0
@@ -147,6 +153,8 @@ class Keeper:
                 if found[0].head > after:
                     return
                 self._keep_ticking()
+                if name not in self._writers:  # A writer here wakes its followers itself.
+                    self._watch_closely(name)
                 await woken
             finally:
                 del self._followers[name][woken]
@@ -165,6 +173,25 @@ class Keeper:
         if writer := self._writers.get(name):
             writer.notice(head)
         self.wake(name, head)
+
+    def _watch_closely(self, name: str) -> None:
+        if not self._close:
+            self.loop.call_later(CLOSE_POLL_SECONDS, self.start, self._poll_closely)
+        if name in self._close or len(self._close) < MAX_CLOSELY_WATCHED:
+            self._close[name] = CLOSE_POLLS
+
+    async def _poll_closely(self) -> None:
+        if names := [name for name in self._close if name in self._followers]:
+            with suppress(StoreError):  # The ordinary poll deals with that.
+                for tape in await self.store.lookup(names):
+                    self.wake(tape.name, tape.head)
+        self._close = {
+            name: left - 1
+            for name, left in self._close.items()
+            if left > 1 and name in self._followers
+        }
+        if self._close:
+            self.loop.call_later(CLOSE_POLL_SECONDS, self.start, self._poll_closely)
 
     def _keep_ticking(self) -> None:
         if not self._ticking:
