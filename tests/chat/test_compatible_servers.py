@@ -27,6 +27,9 @@ TWO_CALLS = {
     "always index 0": [piece(0, "a", "f", A), piece(0, "b", "f"), piece(0, arguments=B)],
     "no index or id": [piece(name="f", arguments=A), piece(name="f", arguments=B)],
     "empty ids": [piece(0, "", "f", A), piece(0, "", "f", ""), piece(0, "", "", B)],
+    "the name with each piece": [
+        *(piece(0, "a", "f", part) for part in ('{"n"', ":1", "}", "", '{"n":', "2}")),
+    ],
     "one id for both": [piece(0, "a", "f", A), piece(1, "a", "f", B)],
     "one id and index for both": [piece(0, "a", "f", A), piece(0, "a", "f", B)],
     "one id and index, arguments later": [
@@ -293,3 +296,12 @@ async def test_what_a_model_demands_of_messages_is_learned_on_any_host(
 def test_a_cost_that_is_no_float_is_left_out():
     usage = read(sse(delta("stop"), {"usage": {"prompt_tokens": 1, "cost": 10**400}})).usage
     assert (usage.input_tokens, usage.cost) == (1, None)
+
+
+@settings(derandomize=True, max_examples=100, deadline=None)
+@given(st.lists(st.text('{}[]"\\ x')), st.integers(1, 4))
+def test_a_call_that_repeats_its_name_ends_where_its_json_does(texts, step):
+    whole = json.dumps({"a": [{"b": text} for text in texts]})
+    parts = [whole[at : at + step] for at in range(0, len(whole), step)]
+    reply = read(sse(*(piece(0, "a", "f", part) for part in parts * 2), STOP))
+    assert [call.arguments for call in reply.message.calls] == [whole, whole]

@@ -1,5 +1,7 @@
 """A chat-completions reply, in the many forms that servers give it."""
 
+import re
+from collections import defaultdict
 from typing import Any
 
 import msgspec
@@ -103,6 +105,39 @@ _OPEN, _CLOSE = "<think>", "</think>"
 _MAX_HELD = 64
 """Characters of leading space that are held back in case a `<think>` tag follows."""
 _FAILURES = ("abort", "error", "insufficient_system_resource", "network_error")
+_MAX_NAME = 1024
+"""Characters after which a name's further pieces are dropped. No tool has so long a name."""
+_TOKENS = re.compile(r'\\.?|["{}[\]]', re.DOTALL)
+_DEPTHS = {"{": 1, "[": 1, "}": -1, "]": -1}
+
+
+class _Progress:
+    """How far a call's arguments have come. Asked at every piece, it reads each only once."""
+
+    def __init__(self) -> None:
+        self._read = self._depth = 0
+        self._escape = ""
+        self._quoted = self._closed = self._whole = False
+
+    def is_whole(self, arguments: list[str]) -> bool:
+        if self._read < len(arguments):
+            self._scan("".join([self._escape, *arguments[self._read :]]))
+            self._read, self._whole = len(arguments), False
+            outside = not (self._closed or self._quoted or self._depth > 0)
+            if outside and arguments[-1].rstrip().endswith("}"):
+                # If they are not JSON by now, nothing that follows can make them so.
+                self._closed, self._whole = True, _is_json("".join(arguments))
+        return self._whole
+
+    def _scan(self, text: str) -> None:
+        self._escape = ""
+        for token in _TOKENS.findall(text):
+            if token == '"':
+                self._quoted = not self._quoted
+            elif token == "\\":
+                self._escape = token
+            elif not self._quoted:
+                self._depth += _DEPTHS.get(token, 0)
 
 
 class ChunkReader(Reader[Chunk]):
@@ -114,6 +149,7 @@ class ChunkReader(Reader[Chunk]):
         self._by_index: dict[int | None, Draft] = {}
         self._by_id: dict[str, Draft] = {}
         self._extras: dict[Draft, Json] = {}
+        self._progress = defaultdict[Draft, _Progress](_Progress)
         self._details: list[list[Json]] = []
         self._refused = False
         self._held: str | None = ""
@@ -240,9 +276,9 @@ class ChunkReader(Reader[Chunk]):
         draft = self._draft(piece.index, call_id, name, arguments)
         if draft is None:
             self.calls.append(draft := Draft(call_id, name))
-        elif not name and _starts_anew(draft, arguments):
+        elif not name and self._starts_anew(draft, arguments):
             self.calls.append(draft := Draft(draft.id, draft.name))
-        elif name != draft.name:
+        elif name != draft.name and len(draft.name) < _MAX_NAME:
             draft.name += name
         self._by_index[piece.index] = self._by_index[None] = draft
         draft.id = draft.id or call_id
@@ -250,6 +286,7 @@ class ChunkReader(Reader[Chunk]):
         if arguments:
             if draft.arguments == ["{}"] and arguments.strip():  # It was a placeholder.
                 draft.arguments.clear()
+                self._progress.pop(draft, None)
             draft.arguments.append(arguments)
         if piece.extra_content:
             self._extras[draft] = piece.extra_content
@@ -272,20 +309,20 @@ class ChunkReader(Reader[Chunk]):
         if name == draft.name and call_id and not arguments:
             draft.repeated = True  # Some servers send the id and name with every piece.
             return draft
-        is_next = arguments.lstrip()[:1] in ("", "{") and _is_whole(draft.arguments)
+        is_next = arguments.lstrip()[:1] in ("", "{") and self._is_whole(draft)
         return None if is_next or name != draft.name else draft
 
+    def _starts_anew(self, draft: Draft, arguments: str) -> bool:
+        """Whether these are the arguments of a further call, whose opening looked like a repeat."""
+        return draft.repeated and arguments.startswith("{") and self._is_whole(draft)
 
-def _starts_anew(draft: Draft, arguments: str) -> bool:
-    """Whether these arguments are those of a further call, whose opening looked like a repeat."""
-    return draft.repeated and arguments.startswith("{") and _is_whole(draft.arguments)
+    def _is_whole(self, draft: Draft) -> bool:
+        return self._progress[draft].is_whole(draft.arguments)
 
 
-def _is_whole(arguments: list[str]) -> bool:
-    if not arguments[-1].rstrip().endswith("}"):
-        return False
+def _is_json(text: str) -> bool:
     try:
-        msgspec.json.decode("".join(arguments))
+        msgspec.json.decode(text)
     except (ValueError, RecursionError):
         return False
     return True
