@@ -2,7 +2,6 @@
 
 import argparse
 import pkgutil
-import runpy
 import sys
 import time
 
@@ -17,20 +16,22 @@ GROUPS = {
     "wires": "benchmarks.everywhere:wires",
     "stores": "benchmarks.everywhere:stores",
     "growth": "benchmarks.everywhere:growth",
+    "command": "benchmarks.commands:command",
+    "a2a_server": "benchmarks.served:server",
+    "a2a_strain": "benchmarks.served:strain",
+    "a2a_client": "benchmarks.served:client",
     "deltas": "benchmarks.clis:deltas",
     "import": "benchmarks.clis:imports",
     "cancel": "benchmarks.clis:cancel",
     "memory": "benchmarks.clis:memory",
     "warm": "benchmarks.clis:warm",
+    "sandbox": "benchmarks.sandbox:sandbox",
 }
 ON_REQUEST = {"crowd_all": "benchmarks.embedded:crowd_all"}
-PROGRAMS = ("a2a_server", "sandbox")
-"""Modules that are programs of their own. They too run only by name."""
 
 
 def main() -> None:
-    functions = GROUPS | ON_REQUEST
-    known = [*functions, *PROGRAMS]
+    known = GROUPS | ON_REQUEST
     parser = argparse.ArgumentParser(prog="python -m benchmarks")
     parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(known))
     parser.add_argument("--write", action="store_true", help="update docs/performance.md")
@@ -38,17 +39,13 @@ def main() -> None:
     names = options.names or GROUPS
     if unknown := [name for name in names if name not in known]:
         parser.error(f"no benchmark is called {unknown[0]!r}: choose from {', '.join(known)}")
-    del sys.argv[1:]  # A program parses options of its own.
     for name in names:
         began = time.monotonic()
         print(f"### {name}\n", flush=True)
-        if name in PROGRAMS:
-            runpy.run_module(f"benchmarks.{name}", run_name="__main__", alter_sys=True)
-        else:
-            table.shown.clear()
-            pkgutil.resolve_name(functions[name])()
-            if options.write and name in GROUPS:
-                page.write(name, table.shown)
+        table.shown.clear()
+        pkgutil.resolve_name(known[name])()
+        if options.write and name in GROUPS:
+            page.write(name, table.shown)
         print(f"({name} took {time.monotonic() - began:.0f} s)\n", file=sys.stderr, flush=True)
 
 

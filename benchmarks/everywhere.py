@@ -4,13 +4,7 @@ from collections.abc import Callable
 
 from benchmarks.embedded import LOOPS
 from benchmarks.lab import ROUNDS, Figures, best, open_lab
-from benchmarks.table import Row, amount, compare, show, verdict
-
-TIMES = 2
-"""How much less than the best peer each turn must cost."""
-FLAT, LINEAR = 2, 12
-"""The most that a job may slow down in a store ten times as large: if it is the same job, and if
-it grows with the store."""
+from benchmarks.table import FLAT, LINEAR, TIMES, Row, compare, grown, show
 
 
 def _race(title: str, run: Callable[[str], Figures], cases: dict[str, tuple[str, str]]) -> None:
@@ -96,8 +90,6 @@ def growth() -> None:
                 lab.measure("loops.full_store", f"fill_{case}", each)
             found = best(sizes, lambda n, case=case: lab.measure("loops.full_store", case, n))
             for n, (title, most) in enumerate(jobs.items()):
-                small, large = found[few][title], found[many][title]
-                target = verdict(f"under {most}x", large / small < most)
-                times = amount(small, "ms"), amount(large, "ms"), f"{large / small:.1f}x"
-                rows.append(["" if n else f"{size:,} {noun}", title, *times, target])
+                cells = grown(found[few][title], found[many][title], most)
+                rows.append(["" if n else f"{size:,} {noun}", title, *cells])
     show(["On SQLite", "Host CPU for", "A tenth as many", "All", "Ratio", "Target"], rows)

@@ -27,6 +27,17 @@ def prose(deltas: int) -> str:
     return "".join(pieces(deltas))
 
 
+def report(sections: int) -> str:
+    """Markdown, about 500 characters a section."""
+    return "".join(
+        f"## Finding {n}.\n\n{_PROSE}It is in `parse_{n}`, and **must** stay. {_PROSE}\n\n"
+        f"- {_PROSE}\n- See *line {n}*.\n\n"
+        f"```python\ndef parse_{n}(lines):\n    return [line for line in lines if line]\n```\n\n"
+        f"| Case | Lines |\n| --- | --- |\n| Blank | {n} |\n| Other | 12 |\n\n"
+        for n in range(sections)
+    )
+
+
 def answer(messages: int) -> str:
     """A turn's last reply. It says how much the model was shown, so a cut history is found out."""
     return f"I was shown {messages:07} messages. {prose(12)}"
@@ -56,9 +67,9 @@ class Clock:
         self.cpu, self.wall = time.process_time() - self.cpu, time.perf_counter() - self.wall
 
 
-def memory(field: str = "VmHWM") -> int:
-    """This process's peak resident bytes. `ru_maxrss` would start from its parent's."""
-    with open("/proc/self/status") as status:
+def memory(field: str = "VmHWM", pid: int | str = "self") -> int:
+    """A process's peak resident bytes. `ru_maxrss` would start from its parent's."""
+    with open(f"/proc/{pid}/status") as status:
         return next(int(line.split()[1]) * 1024 for line in status if line.startswith(field))
 
 

@@ -40,6 +40,8 @@ def reply(request: Request) -> Step:
             return Say(request.prompt, chunk=job.DELTA)
         case ["say", deltas, pace]:
             return Say(job.prose(int(deltas)), chunk=job.DELTA, pace=float(pace))
+        case ["report", sections]:
+            return Say(job.report(int(sections)), chunk=job.DELTA)
         case ["echo", text]:
             return text
         case ["spawn"]:

@@ -3,6 +3,12 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
+TIMES = 2
+"""How much less than the best peer a job must cost, unless it has a target of its own."""
+FLAT, LINEAR = 2, 12
+"""The most that a job may slow down at ten times the size: if it is the same job, and if it grows
+with that size."""
+
 _UNITS = {"s": 1, "ms": 1e-3, "µs": 1e-6, "MB": 1e6}
 
 shown: list[str] = []
@@ -34,6 +40,12 @@ def ratio(peer: float, own: float, times: float | None) -> list[str]:
     """Two cells. The ratio is rounded down, so that a miss never reads as its target."""
     target = verdict(f"{times:g}x", peer / own >= times) if times else ""
     return [f"{int(peer / own * 10) / 10:g}x", target]
+
+
+def grown(small: float, large: float, most: float) -> list[str]:
+    """Four cells, for a job at one size and at ten times that."""
+    target = verdict(f"under {most}x", large / small < most)
+    return [amount(small, "ms"), amount(large, "ms"), f"{large / small:.1f}x", target]
 
 
 def show(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:

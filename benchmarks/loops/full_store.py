@@ -3,14 +3,12 @@
 import asyncio
 import os
 import re
-import resource
-import subprocess
-import sys
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
 import turnkit as tk
 from benchmarks import job
+from benchmarks.commands import turnkit
 from benchmarks.job import Clock, expect
 from benchmarks.loops import tools
 from benchmarks.loops.base import Loop
@@ -35,14 +33,6 @@ async def _warm(store: str) -> AsyncIterator[Loop]:
     async with opened("turnkit", [tk.tool(tools.add, approval=True)], store=store) as loop:
         await work(loop, steps=1, history=loop.kit.tapes.new_name())
         yield loop
-
-
-def _command(store: str, *words: str) -> tuple[float, str]:
-    """The CPU seconds of a `turnkit` process, and what it printed."""
-    before = resource.getrusage(resource.RUSAGE_CHILDREN)
-    argv = [f"{os.path.dirname(sys.executable)}/turnkit", *words, "--store", store]
-    printed = subprocess.run(argv, check=True, stdout=subprocess.PIPE, text=True).stdout
-    return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - sum(before[:2]), printed
 
 
 async def _copy(tapes: tk.Tapes, name: str, copies: int) -> None:
@@ -103,9 +93,9 @@ async def tapes(size: str) -> dict[str, float]:
         clock = await work(loop, steps=1, history=(name := loop.kit.tapes.new_name()))
         with Clock() as listing:
             expect("tapes", len(await loop.kit.tapes.list()), 100)
-    listed, table = _command(store, "tape", "list")
+    listed, _, table = turnkit("tape", "list", "--store", store)
     expect("the latest tape is listed", name in table, True)
-    shown, entries = _command(store, "tape", "show", name[-12:])
+    shown, _, entries = turnkit("tape", "show", name[-12:], "--store", store)
     expect("the answer is shown", job.answer(1) in entries, True)
     return {
         "A one-step turn": clock.cpu,
@@ -135,8 +125,8 @@ async def approvals(size: str) -> dict[str, float]:
             await loop.kit.tapes.decide(first.id, tk.Allow(), by="ops")
             result = await loop.kit.agent.resume(first.tape)
         expect("the resumed turn's answer", result.text, job.answer(3))
-    approved, _ = _command(store, "approve", second.id, "--by", "ops")
-    listed, printed = _command(store, "approvals")
+    approved, _, _ = turnkit("approve", second.id, "--by", "ops", "--store", store)
+    listed, _, printed = turnkit("approvals", "--store", store)
     expect("listed approvals", printed.count("\ntape "), int(size))
     return {
         "`tapes.pending`": listing.cpu,
