@@ -12,12 +12,12 @@ from turnkit.core.events import Notice, ReasoningDelta, Retrying, TextDelta
 from turnkit.core.messages import Message
 from turnkit.core.results import KeptProcess
 from turnkit.process import Child, spawn
-from turnkit.runtime.driver import Actions, Ask, Driver, Gate, Invoke, Launch, Link, Lost, Ready
-from turnkit.runtime.providers import locate
+from turnkit.runtime.driver import Actions, Ask, Driver, Gate, Invoke, Link, Lost, Ready
+from turnkit.runtime.reach import sandbox_needs
 from turnkit.tape.records import Handle
 
 if TYPE_CHECKING:
-    from turnkit.process.sandboxes import Confinement, Needs
+    from turnkit.process.sandboxes import Confinement
 
 START_TIMEOUT = 120.0
 """Seconds for a CLI to start and open its conversation."""
@@ -32,19 +32,6 @@ _CREDENTIAL = re.compile(
     [^\s"']{8,}"""
 )
 _CONTROL = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|[\x00-\x08\x0b-\x1f\x7f-\x9f]")
-
-
-def sandbox_needs(driver: type[Driver], launch: Launch) -> "Needs":
-    from turnkit.process.sandboxes.planning import address
-
-    needs, servers = driver.needs(launch.env), launch.mcp_servers.values()
-    commands = (locate(server.command, launch.env) for server in servers if server.command)
-    return replace(
-        needs,
-        programs=(launch.executable, *filter(None, commands)),
-        hosts=(*needs.hosts, *(address(server.url) for server in servers if server.url)),
-        private=launch.private,
-    )
 
 
 class Session:
