@@ -314,3 +314,19 @@ def test_the_variables_that_the_users_settings_name_are_passed_on(tmp_path):
     )
     assert list(CodexDriver.named_variables(env)) == ["A", "B", "C", "D"]
     assert CodexDriver.logged_in(env) is None
+
+
+@pytest.mark.parametrize("rules", [False, True])
+async def test_prewarming_changes_nothing_that_the_model_is_shown(rig, rules):
+    if rules:
+        put(rig.home / ".codex/rules/default.rules", ALLOW_TOUCH)
+    rig.model.play("Cold.", "Prewarmed.")
+    agent = rig.agent()
+    await agent.run("Go.")
+    await agent.prewarm()
+    await agent.run("Go.")
+    cold, prewarmed = (
+        [(item["type"], item.get("role"), item.get("content")) for item in request.body["input"]]
+        for request in rig.model.requests
+    )
+    assert prewarmed == cold

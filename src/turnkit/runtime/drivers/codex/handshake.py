@@ -29,6 +29,7 @@ class Handshake:
     ) -> None:
         self._launch, self._requests, self._adopt = launch, requests, adopt
         self._handle, self._fork = conversation.handle, conversation.fork
+        self._prewarming = conversation.prewarming
         self._folder = folder
         self._hooks: list[Hook] = []
         self._tools = [_checksum(tool) for tool in launch.tools]
@@ -88,8 +89,13 @@ class Handshake:
                 yield self._requests.note(opened.thread.id, text)
         ready = Ready(Handle("codex", opened.thread.id, state))
         if self._folder == self._launch.cwd:
+            if self._prewarming:
+                # Any item makes Codex build the context and open the thread's file, which is a
+                # third of a first turn's wait. One of this type is then dropped.
+                nothing = {"threadId": opened.thread.id, "items": [{"type": "other"}]}
+                yield self._requests.tell("thread/inject_items", nothing)
             yield ready
-        else:
+        else:  # The move takes effect after its response, so no context is built ahead here.
             move = {"threadId": opened.thread.id, "cwd": self._launch.cwd}
             yield self._requests.call("thread/settings/update", move, object, lambda _: (ready,))
 
