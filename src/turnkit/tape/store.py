@@ -146,6 +146,9 @@ class TapeStore(Protocol):
     ) -> Awaitable[Sequence[Marked]]:
         """Marks with `low <= mark < high` in code point order, of one tape or of all."""
 
+    def count_marks(self, low: str, high: str, limit: int) -> Awaitable[int]:
+        """How many marks have `low <= mark < high`, up to `limit`."""
+
     def search(
         self, words: frozenset[str], tape: str | None, limit: int
     ) -> Awaitable[Sequence[Found]]:

@@ -186,6 +186,8 @@ class StoreContract:
             (await tapes.marks("p/", tape="u"), ["p/a"]),
         ):
             assert [marked.mark for marked in found] == expected
+        for low, high, limit, count in (("p/", "q", 99, 8), ("p/", "q", 3, 3), ("q", "p", 9, 0)):
+            assert await tapes.store.count_marks(low, high, limit) == count
 
     async def test_a_fork_shares_history_and_nothing_else(self, tapes: Tapes) -> None:
         await tapes.append("t", Handle("p", "h"), marks=["m"])

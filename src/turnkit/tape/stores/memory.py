@@ -208,6 +208,11 @@ class MemoryStore:
             span = range(bisect_left(keys, low), bisect_left(keys, high))
             return _done([self._marks[keys[i]] for i in span[:: -1 if reverse else 1][:limit]])
 
+    def count_marks(self, low: str, high: str, limit: int) -> Awaitable[int]:
+        with self._lock:
+            keys = self._sorted_marks
+            return _done(len(range(bisect_left(keys, low), bisect_left(keys, high))[:limit]))
+
     async def search(self, words: frozenset[str], tape: str | None, limit: int) -> Sequence[Found]:
         with self._lock:
             if tape is None:

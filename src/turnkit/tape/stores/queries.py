@@ -54,6 +54,13 @@ def marks(
     return [Marked(to_text(name), Entry(*entry), to_text(mark)) for name, mark, *entry in rows]
 
 
+def count_marks(db: Database, low: str, high: str, limit: int) -> int:
+    sql = """SELECT count(*) FROM
+        (SELECT 1 FROM turnkit_marks WHERE mark >= ? AND mark < ? LIMIT ?) AS found"""
+    [(count,)] = db.query(sql, to_blob(low), to_blob(high), limit)
+    return int(count)
+
+
 def read(db: Database, name: str, query: Query) -> list[Entry]:
     own = own_part(db, name)
     if query.kinds is not None and not query.kinds:

@@ -36,6 +36,9 @@ class SqlStore:
         job = Job(lambda db: queries.marks(db, low, high, tape, limit, reverse))
         return self._readers.submit(job)
 
+    def count_marks(self, low: str, high: str, limit: int) -> Awaitable[int]:
+        return self._readers.submit(Job(lambda db: queries.count_marks(db, low, high, limit)))
+
     async def search(self, words: frozenset[str], tape: str | None, limit: int) -> Sequence[Found]:
         behind, done = await self._readers.submit(Job(lambda db: index.behind(db, tape))), 0
         while done < len(behind):
