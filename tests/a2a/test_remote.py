@@ -11,12 +11,12 @@ from a2a.types import a2a_pb2 as pb
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from starlette.applications import Starlette
-from starlette.responses import JSONResponse, RedirectResponse
+from starlette.responses import JSONResponse, RedirectResponse, Response
 
 import turnkit as tk
 from tests.a2a.rig import listening, state
 from tests.contract.rig import Handler
-from turnkit.a2a import RemoteAgent, connection
+from turnkit.a2a import RemoteAgent, connection, direct
 from turnkit.a2a.mirror import Mirror
 from turnkit.testing import Fail, Output, Say, Use
 
@@ -268,3 +268,59 @@ async def test_an_id_runs_once_from_clients_that_share_no_store(rig, ann):
         async with RemoteAgent(ann.url, token="ann-token") as remote:
             assert (await remote.run("apples", id="order-1")).text == "Echo: apples"
     assert len(rig.model.requests) == 1
+
+
+async def test_turns_share_a_connection_until_it_has_been_idle(rig, monkeypatch):
+    ports = []
+
+    def noting(app):
+        async def wrapped(scope, receive, send):
+            if scope.get("method") == "POST":
+                ports.append(scope["client"][1])
+            await app(scope, receive, send)
+
+        return wrapped
+
+    monkeypatch.setattr(direct, "LINGER", 60)
+    for keep_alive, connections in ((60, 1), (0, 3)):
+        monkeypatch.setattr(direct, "KEEP_ALIVE", keep_alive)
+        remote, _ = await sdk_server(rig, "JSONRPC", "1.0", True, noting)
+        async with remote:
+            for _ in range(3):
+                await remote.run("brief")
+        assert len(set(ports[-3:])) == connections
+
+
+STREAM = {"content-type": "text/event-stream"}
+
+
+@pytest.mark.parametrize(
+    ("response", "error", "text", "retryable"),
+    [
+        (Response("<html>"), tk.ProtocolError, "not A2A", False),
+        (Response("[" * 100_000), tk.ProtocolError, "not A2A", False),
+        (JSONResponse({"result": {"task": 7}}), tk.ProtocolError, "not A2A", False),
+        (Response("x", headers={"content-encoding": "gzip"}), tk.ProtocolError, "compress", False),
+        (Response(status_code=404), tk.ModelError, "HTTP 404", False),
+        (Response("<html>", 502), tk.ModelError, "HTTP 502", True),
+        (
+            JSONResponse({"error": {"code": -32602, "message": "No"}}, 400),
+            tk.ModelError,
+            "No",
+            False,
+        ),
+        (JSONResponse({"error": {"code": -32603, "message": "Oh"}}), tk.ModelError, "Oh", True),
+        (Response("event: error\ndata: gone\n\n", headers=STREAM), tk.ModelError, "gone", True),
+    ],
+)
+async def test_a_bad_reply_is_an_error_of_ours(rig, response, error, text, retryable):
+    def answering(app):
+        async def wrapped(scope, receive, send):
+            await (response if scope.get("method") == "POST" else app)(scope, receive, send)
+
+        return wrapped
+
+    remote, _ = await sdk_server(rig, "JSONRPC", "1.0", True, answering)
+    with pytest.raises(error, match=text) as raised:
+        await remote.run("Go.")
+    assert raised.value.retryable == retryable

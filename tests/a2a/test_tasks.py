@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import pytest
 
 import turnkit as tk
-from tests.a2a.rig import Refused, answer, message, state
+from tests.a2a.rig import Refused, answer, message, reply, state
 from turnkit.a2a import retention
 from turnkit.a2a.register import Register
 from turnkit.tape.records import TaskClosed
@@ -278,3 +278,42 @@ async def test_a_list_by_an_unknown_state_is_refused(ann):
     assert (await ann.rest("GET", "/tasks?status=working"))[0] == 400
     for none in ("TASK_STATE_UNSPECIFIED", "UNRECOGNIZED"):
         assert (await ann.call("ListTasks", status=none))["tasks"] == []
+
+
+async def closed(agent):
+    async with asyncio.timeout(60):
+        while await agent.tapes.marks("a2a/open/"):  # noqa: ASYNC110
+            await asyncio.sleep(0.01)
+
+
+async def test_closed_tasks_read_the_same_by_every_route(rig):
+    ann = await rig.serve(agent := rig.agent())
+    rig.model.play(Fail(400, "No."), otherwise=reply)
+    sent = [await ann.send(text) for text in ("fail", "use report x", "plain")][::-1]
+    await closed(agent)
+    assert [await ann.call("GetTask", id=task["id"]) for task in sent] == sent
+    with pytest.raises(Refused, match="-32001"):
+        await ann.as_("bob").call("GetTask", id=sent[0]["id"])
+    page = await ann.call("ListTasks")
+    assert page["tasks"] == [{key: t[key] for key in ("id", "contextId", "status")} for t in sent]
+    assert page == (await ann.rest("GET", "/tasks"))[1]
+    whole = await ann.call("ListTasks", includeArtifacts=True)
+    assert whole == (await ann.rest("GET", "/tasks?includeArtifacts=true"))[1]
+    empty = await ann.as_("bob").call("ListTasks")
+    assert empty == (await ann.as_("bob").rest("GET", "/tasks"))[1]
+    recent = await ann.call("ListTasks", statusTimestampAfter=sent[1]["status"]["timestamp"])
+    assert (page["totalSize"], recent["totalSize"]) == (3, 2)
+
+
+async def test_a_task_that_closes_during_a_list_is_counted_once(rig, monkeypatch):
+    ann = await rig.serve(agent := rig.agent())
+    await ann.start("use hold x")
+    count = Register.count_closed
+
+    async def late(*arguments):
+        rig.go["x"].set()
+        await closed(agent)
+        return await count(*arguments)
+
+    monkeypatch.setattr(Register, "count_closed", late)
+    assert (await ann.call("ListTasks"))["totalSize"] == 1

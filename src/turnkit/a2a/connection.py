@@ -1,6 +1,6 @@
 """HTTP to a remote agent: where its card is, who gets the token, and what a failure means."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Mapping
 from functools import cache
 from ipaddress import ip_address
 from ssl import SSLContext
@@ -26,7 +26,17 @@ MAX_QUOTED = 500
 
 BINDINGS = ["JSONRPC", "HTTP+JSON"]
 
-_default_tls = cache(httpx.create_ssl_context)
+default_tls = cache(httpx.create_ssl_context)
+
+
+def check_size(size: int) -> None:
+    if size > MAX_REPLY_BYTES:
+        raise ProtocolError(f"the remote agent sent more than {MAX_REPLY_BYTES:,} bytes")
+
+
+def check_encoding(headers: Mapping[str, str]) -> None:
+    if headers.get("content-encoding", "identity") != "identity":
+        raise ProtocolError("the remote agent compressed a reply, which it was asked not to")
 
 
 class _Bounded(httpx.AsyncByteStream):
@@ -36,8 +46,7 @@ class _Bounded(httpx.AsyncByteStream):
     async def __aiter__(self) -> AsyncIterator[bytes]:
         size = 0
         async for chunk in self._stream:
-            if (size := size + len(chunk)) > MAX_REPLY_BYTES:
-                raise ProtocolError(f"the remote agent sent more than {MAX_REPLY_BYTES:,} bytes")
+            check_size(size := size + len(chunk))
             yield chunk
 
     async def aclose(self) -> None:
@@ -52,15 +61,14 @@ def open_http(base: URL, token: str | None, tls: SSLContext | None) -> httpx.Asy
             request.headers["Authorization"] = f"Bearer {token}"
 
     async def bound(response: httpx.Response) -> None:
-        if response.headers.get("content-encoding", "identity") != "identity":
-            raise ProtocolError("the remote agent compressed a reply, which it was asked not to")
+        check_encoding(response.headers)
         assert isinstance(response.stream, httpx.AsyncByteStream)
         response.stream = _Bounded(response.stream)
 
     return httpx.AsyncClient(
         headers={"Accept-Encoding": "identity"},  # So that the bound is on what is held.
         timeout=httpx.Timeout(STALL_TIMEOUT, connect=CONNECT_TIMEOUT),
-        verify=tls or _default_tls(),
+        verify=tls or default_tls(),
         trust_env=base.host not in ("localhost", "127.0.0.1", "::1"),
         event_hooks={"request": [sign], "response": [bound]},
     )
@@ -108,27 +116,42 @@ def failure(name: str, error: Exception) -> TurnError:
     if isinstance(cause, httpx.HTTPStatusError) and (
         (status := cause.response.status_code) not in (400, 404) or not isinstance(error, A2AError)
     ):
-        if status in (401, 403):
-            return NotLoggedIn(f"{name} answered HTTP {status}: check its token")
-        if status == 429:
-            found = RateLimited(f"{name} has too many of this caller's tasks (HTTP 429)")
-        else:
-            found = ModelError(f"{name} answered HTTP {status}", retryable=status >= 500)
-        found.delivered = status >= 500
-        if (wait := cause.response.headers.get("retry-after", "")).isdecimal():
-            found.retry_after = float(wait)
-    elif isinstance(cause, httpx.ConnectError | httpx.ConnectTimeout):
-        found = ModelError(f"{name} cannot be reached: {cause or 'timed out'}", retryable=True)
-    elif isinstance(cause, httpx.TransportError):
-        found = ModelError(f"{name} broke the connection ({type(cause).__name__})", retryable=True)
-        found.delivered = True
-    elif isinstance(error, A2AError):
+        return refusal(name, status, cause.response.headers)
+    if isinstance(cause, httpx.ConnectError | httpx.ConnectTimeout):
+        return unreachable(name, cause or "timed out")
+    if isinstance(cause, httpx.TransportError):
+        return broken(name, cause)
+    if isinstance(error, A2AError):
         internal = isinstance(error, InternalError) or "SSE stream error" in error.message
         found = ModelError(f"{name} refused: {quoted(error.message)}", retryable=internal)
         found.delivered = internal
     else:
         found = ProtocolError(f"{name} sent what is not A2A ({type(error).__name__})")
         found.delivered = True
+    return found
+
+
+def refusal(name: str, status: int, headers: Mapping[str, str]) -> TurnError:
+    found: TurnError
+    if status in (401, 403):
+        return NotLoggedIn(f"{name} answered HTTP {status}: check its token")
+    if status == 429:
+        found = RateLimited(f"{name} has too many of this caller's tasks (HTTP 429)")
+    else:
+        found = ModelError(f"{name} answered HTTP {status}", retryable=status >= 500)
+    found.delivered = status >= 500
+    if (wait := headers.get("retry-after", "")).isdecimal():
+        found.retry_after = float(wait)
+    return found
+
+
+def unreachable(name: str, reason: object) -> TurnError:
+    return ModelError(f"{name} cannot be reached: {reason}", retryable=True)
+
+
+def broken(name: str, cause: Exception) -> TurnError:
+    found = ModelError(f"{name} broke the connection ({type(cause).__name__})", retryable=True)
+    found.delivered = True
     return found
 
 

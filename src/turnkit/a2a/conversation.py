@@ -12,6 +12,7 @@ from google.protobuf.json_format import Error as JsonError
 
 from turnkit.a2a.artifacts import part_of
 from turnkit.a2a.connection import failure, quoted
+from turnkit.a2a.direct import DirectClient
 from turnkit.a2a.mirror import Mirror
 from turnkit.a2a.parts import write_parts
 from turnkit.a2a.register import artifact_mark, digest
@@ -39,7 +40,9 @@ SDK_ERRORS = (A2AError, JsonError, ValueError, TypeError, KeyError, AttributeErr
 
 
 class Conversation:
-    def __init__(self, turn: Turn, provider: str, client: Client, streams: bool) -> None:
+    def __init__(
+        self, turn: Turn, provider: str, client: Client | DirectClient, streams: bool
+    ) -> None:
         self._turn, self._provider, self._client, self._streams = turn, provider, client, streams
         self._name = turn.agent.name
         self._mirror = Mirror()

@@ -133,8 +133,14 @@ class Handler(RequestHandler):
     async def on_get_task(self, params: pb.GetTaskRequest, context: ServerCallContext) -> pb.Task:
         with _Acting(context) as caller:
             history = _history_length(params)
-            task = await self._intake.find(params.id, caller)
-            return await self._show(task, await self._dispatcher.status(task), history)
+            task = contents = None
+            if history != 0:
+                task, contents = await self._register.find_whole(params.id, caller)
+            task = task or await self._intake.find(params.id, caller)
+            status = await self._dispatcher.status(task)
+            if contents:
+                return render.task(task, status, contents, self._typed, history)
+            return await self._show(task, status, history)
 
     async def on_list_tasks(
         self, params: pb.ListTasksRequest, context: ServerCallContext
@@ -146,9 +152,12 @@ class Handler(RequestHandler):
             named = (body.get("params") or {}) if body else QueryParams(query)
             if not params.status and named.get("status") not in _NO_STATE:
                 raise InvalidParamsError("status is not a state of a task.")
-            ids, response = await listing.page(self._register, caller, params)
-            for id in ids:
-                if task := await self._register.find(id, caller):
+            closings, response = await listing.page(self._register, caller, params)
+            bare = not (history or params.include_artifacts)
+            for id, closed in closings.items():
+                if bare and closed and closed.state == COMPLETED:
+                    render.completed(response.tasks.add(), closed)
+                elif task := await self._register.find(id, caller):
                     status = await self._dispatcher.status(task)
                     shown = await self._show(task, status, history, params.include_artifacts)
                     response.tasks.append(shown)

@@ -3,13 +3,13 @@
 import asyncio
 import heapq
 import re
-from collections.abc import AsyncIterator
 
 from a2a.types import a2a_pb2 as pb
 from a2a.utils.errors import InvalidParamsError
 
 from turnkit.a2a.register import Register, position
 from turnkit.a2a.status import FINAL, status_of
+from turnkit.tape.records import TaskClosed
 
 PAGE_SIZE, MAX_PAGE_SIZE = 50, 100
 """As the specification has them."""
@@ -21,8 +21,8 @@ _POSITION = re.compile(r"[0-9]{16}-[0-9a-f]{32}")
 
 async def page(
     register: Register, caller: str, query: pb.ListTasksRequest
-) -> tuple[list[str], pb.ListTasksResponse]:
-    """The ids of a page's tasks, and the response that they go in."""
+) -> tuple[dict[str, TaskClosed | None], pb.ListTasksResponse]:
+    """The ids of a page's tasks, each with its closing if known, and the response they go in."""
     size, token = query.page_size if query.HasField("page_size") else PAGE_SIZE, query.page_token
     if not 1 <= size <= MAX_PAGE_SIZE:
         raise InvalidParamsError(f"pageSize must be from 1 to {MAX_PAGE_SIZE}.")
@@ -43,18 +43,32 @@ async def page(
         if state in (None, status.state) and status.micros >= since
     }
 
-    async def closed(before: str | None, limit: int) -> AsyncIterator[str]:
+    async def closed(before: str | None, limit: int) -> dict[str, TaskClosed]:
+        found: dict[str, TaskClosed] = {}
         if state is None or state in FINAL:
-            async for each in register.closed_tasks(caller, query.context_id, before):
-                if each.micros < since or not limit:
-                    return
+            async for each in register.closed_tasks(caller, query.context_id, before, limit):
+                if each.micros < since:
+                    break
                 if state in (None, each.state) and each.id not in unclosed:
-                    limit -= 1
-                    yield position(each.micros, each.id)
+                    found[position(each.micros, each.id)] = each
+                    if len(found) == limit:
+                        break
+        return found
 
+    async def count_closed() -> int:
+        """The index alone will do, unless it could hold a task that is counted as open."""
+        if state is None:
+            count = await register.count_closed(caller, query.context_id, since, MAX_COUNTED)
+            if not unclosed or unclosed.keys() <= {t.id for t in await register.open_tasks(caller)}:
+                return count
+        return len(await closed(None, MAX_COUNTED))
+
+    closings = await closed(token, size + 1)
     rest = [each for each in unclosed.values() if not token or each < token]
-    found = heapq.nlargest(size + 1, rest + [each async for each in closed(token, size + 1)])
-    total = len(unclosed) + len([each async for each in closed(None, MAX_COUNTED)])
-    token = found[size - 1] if len(found) > size else ""
+    found = heapq.nlargest(size + 1, [*rest, *closings])
+    token, total = (
+        found[size - 1] if len(found) > size else "",
+        len(unclosed) + await count_closed(),
+    )
     response = pb.ListTasksResponse(next_page_token=token, page_size=size, total_size=total)
-    return [each.partition("-")[2] for each in found[:size]], response
+    return {each.partition("-")[2]: closings.get(each) for each in found[:size]}, response

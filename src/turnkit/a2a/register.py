@@ -35,6 +35,7 @@ PAGE = 500
 """Closed tasks that are read at a time."""
 
 _TASK = "a2a/task/"
+_LAST_MICROS = 10**16 - 1
 _TASK_ID = re.compile("[0-9a-f]{32}")
 
 
@@ -84,6 +85,13 @@ class Contents:
     messages: list[r.TaskMessage] = field(default_factory=list)
     artifacts: list[r.TaskArtifact] = field(default_factory=list)
 
+    @classmethod
+    def of(cls, found: Sequence[Marked]) -> "Contents":
+        contents = cls()
+        for marked in sorted(found, key=lambda marked: marked.entry.id):
+            contents.take(marked.entry.record())
+        return contents
+
     def take(self, record: r.Record | None) -> None:
         if isinstance(record, r.TaskMessage):
             self.messages.append(record)
@@ -104,11 +112,22 @@ class Register:
 
     async def find(self, id: str, caller: str | None = None) -> Task | None:
         """With `caller`, another's task is as absent as one that never was."""
-        if not (_TASK_ID.fullmatch(id) and id.startswith(self.scope)):
-            return None
-        marked = await self.tapes.marked(_TASK + id)
+        marked = await self.tapes.marked(_TASK + id) if self._could_have(id) else None
         task = Task.of(marked) if marked else None
         return task if task and caller in (None, task.opened.caller) else None
+
+    async def find_whole(self, id: str, caller: str) -> tuple[Task | None, Contents | None]:
+        """In one read: the task, and its contents if it is closed, so that they are final."""
+        found = await self.tapes.marks(_TASK + id) if self._could_have(id) else []
+        if not found or found[0].mark != _TASK + id:
+            return None, None
+        if (task := Task.of(found[0])).opened.caller != caller:
+            return None, None
+        closed = any(marked.mark == f"{_TASK}{id}/closed" for marked in found)
+        return task, Contents.of(found[1:]) if closed else None
+
+    def _could_have(self, id: str) -> bool:
+        return bool(_TASK_ID.fullmatch(id)) and id.startswith(self.scope)
 
     async def open(
         self, opened: r.TaskOpened, message: r.TaskMessage, line: str, *, first: bool, durable: bool
@@ -166,26 +185,29 @@ class Register:
     async def contents(self, task: Task, *, messages: bool = True) -> Contents:
         if not messages:
             return Contents(artifacts=await artifacts_of(self.tapes, task.id))
-        found = await self.tapes.marks(f"{_TASK}{task.id}/")
-        contents = Contents()
-        for marked in sorted(found, key=lambda marked: marked.entry.id):
-            contents.take(marked.entry.record())
-        return contents
+        return Contents.of(await self.tapes.marks(f"{_TASK}{task.id}/"))
 
     async def open_tasks(self, caller: str | None = None) -> Sequence[Task]:
         prefix = self._open if caller is None else f"{self._open}{digest(caller)}/"
         return [Task.of(marked) for marked in await self.tapes.marks(prefix)]
 
     async def closed_tasks(
-        self, caller: str, context_id: str, before: str | None = None
+        self, caller: str, context_id: str, before: str | None, expected: int
     ) -> AsyncIterator[r.TaskClosed]:
-        """Newest first, from a `position`."""
-        prefix = self._list(caller, context_id)
+        """Newest first, from a `position`. The first read is of as many as are `expected`."""
+        prefix, limit = self._list(caller, context_id), min(expected, PAGE)
         after = prefix + before if before else None
-        while page := await self.tapes.marks(prefix, after=after, limit=PAGE, reverse=True):
+        while page := await self.tapes.marks(prefix, after=after, limit=limit, reverse=True):
             for marked in page:
                 yield record_of(marked, r.TaskClosed)
-            after = page[-1].mark
+            if len(page) < limit:
+                return
+            after, limit = page[-1].mark, PAGE
+
+    async def count_closed(self, caller: str, context_id: str, since: int, limit: int) -> int:
+        prefix = self._list(caller, context_id)
+        low = prefix + position(min(max(since, 0), _LAST_MICROS), "")
+        return await self.tapes.store.count_marks(low, f"{prefix}~", limit)
 
     def _open_mark(self, opened: r.TaskOpened) -> str:
         return f"{self._open}{digest(opened.caller)}/{opened.id}"

@@ -3,10 +3,11 @@
 import asyncio
 import logging
 from collections.abc import AsyncIterator, Iterable
-from contextlib import asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager
 from ssl import SSLContext
 from typing import Any, Self
 
+import httpx
 from a2a.client import Client, ClientConfig, ClientFactory
 from a2a.types import a2a_pb2 as pb
 from a2a.utils.errors import TaskNotCancelableError
@@ -14,6 +15,7 @@ from a2a.utils.errors import TaskNotCancelableError
 from turnkit.a2a.auth import checked_token
 from turnkit.a2a.connection import BINDINGS, failure, find_card, open_http
 from turnkit.a2a.conversation import SDK_ERRORS, Conversation
+from turnkit.a2a.direct import DirectClient, Sessions
 from turnkit.a2a.register import artifacts_of
 from turnkit.a2a.settings import absolute_url
 from turnkit.core.errors import StoreError, TurnError, UsageError
@@ -49,6 +51,8 @@ class RemoteAgent(Agent):
         self._token = None if token is None else checked_token(token)
         self._tls = certificates
         self._card: pb.AgentCard | None = None
+        self._sessions = Sessions(certificates)
+        self._direct: DirectClient | None = None
         self._owns_tapes = not isinstance(store, Tapes)
         address = str(self._base.with_query(None)).rstrip("/")
         self.provider = f"a2a:{address}"
@@ -67,6 +71,7 @@ class RemoteAgent(Agent):
     async def close(self) -> None:
         """Cancel running turns, and close the store unless it was passed in as an object."""
         await self.stop_turns()
+        await self._sessions.close()
         if self._owns_tapes:
             await self.tapes.close()
 
@@ -90,19 +95,23 @@ class RemoteAgent(Agent):
         return [part for artifact in artifacts for part in artifact.parts]
 
     @asynccontextmanager
-    async def _connect(self) -> AsyncIterator[tuple[Client, pb.AgentCard]]:
-        async with open_http(self._base, self._token, self._tls) as http:
-            try:
-                card = self._card or await find_card(http, self._base, has_token=bool(self._token))
-                config = ClientConfig(
-                    polling=not card.capabilities.streaming,
-                    httpx_client=http,
-                    supported_protocol_bindings=BINDINGS,
+    async def _connect(self) -> AsyncIterator[tuple[Client | DirectClient, pb.AgentCard]]:
+        async with AsyncExitStack() as stack:
+            client: Client | DirectClient | None
+            card, client = self._card, self._direct
+            if not (card and client):
+                http = await stack.enter_async_context(
+                    open_http(self._base, self._token, self._tls)
                 )
-                client = ClientFactory(config).create(card)
-            except SDK_ERRORS as error:
-                raise failure(self.name, error) from None
-            self._card = card
+                try:
+                    card = card or await find_card(http, self._base, has_token=bool(self._token))
+                    self._direct = DirectClient.of(
+                        card, self.name, self._sessions, self._base, self._token
+                    )
+                    client = self._direct or _sdk_client(card, http)
+                except SDK_ERRORS as error:
+                    raise failure(self.name, error) from None
+                self._card = card
             try:
                 yield client, card
             except TurnError:
@@ -117,6 +126,12 @@ class RemoteAgent(Agent):
             return
         except (*SDK_ERRORS, TurnError, TimeoutError):
             log.warning("%s could not be told to cancel task %r", self.name, task_id)
+
+
+def _sdk_client(card: pb.AgentCard, http: httpx.AsyncClient) -> Client:
+    polling = not card.capabilities.streaming
+    config = ClientConfig(polling=polling, httpx_client=http, supported_protocol_bindings=BINDINGS)
+    return ClientFactory(config).create(card)
 
 
 class _Withdrawal(Hooks):

@@ -8,10 +8,12 @@ from turnkit.a2a.parts import write_parts
 from turnkit.a2a.register import Contents, Task
 from turnkit.a2a.status import COMPLETED, Status
 from turnkit.core.interactions import ApprovalRequest, QuestionRequest
-from turnkit.tape.records import Part
+from turnkit.tape.records import Part, TaskClosed
 
 ANSWER = "answer"
 """The id of the artifact that holds the turn's last message, or its typed output."""
+
+_STATES = {name.removeprefix("TASK_STATE_"): getattr(pb, name) for name, _ in pb.TaskState.items()}
 
 
 def task(
@@ -28,6 +30,12 @@ def task(
     if history_length != 0:
         shown.history.extend(list(_history(task, contents))[-(history_length or 0) :])
     return shown
+
+
+def completed(shown: pb.Task, closed: TaskClosed) -> None:
+    """Fill in a completed task without its contents, for which its closing says enough."""
+    shown.id, shown.context_id = closed.id, closed.context_id
+    _stamp(shown.status, closed.state, closed.micros)
 
 
 def answer(status: Status, typed: bool) -> list[pb.Artifact]:
@@ -57,9 +65,12 @@ def artifact_update(task: Task, artifact: pb.Artifact) -> pb.TaskArtifactUpdateE
 
 
 def chunk(task: Task, text: str, *, append: bool) -> pb.TaskArtifactUpdateEvent:
-    artifact = pb.Artifact(artifact_id=ANSWER, name=ANSWER, parts=[pb.Part(text=text)])
-    update = artifact_update(task, artifact)
-    update.append, update.last_chunk = append, False
+    update = pb.TaskArtifactUpdateEvent(
+        task_id=task.id, context_id=task.opened.context_id, append=append
+    )
+    artifact = update.artifact
+    artifact.artifact_id = artifact.name = ANSWER
+    artifact.parts.add(text=text)
     return update
 
 
@@ -81,13 +92,16 @@ def question_text(request: QuestionRequest) -> str:
 
 
 def _status(task: Task, status: Status) -> pb.TaskStatus:
-    shown = pb.TaskStatus(state=f"TASK_STATE_{status.state}")
-    shown.timestamp.seconds, micros = divmod(status.micros, 1_000_000)
-    shown.timestamp.nanos = micros * 1000
+    _stamp(shown := pb.TaskStatus(), status.state, status.micros)
     if parts := _explanation(status):
         id = status.requests[0].id if status.requests else f"{task.id}-status"
         shown.message.CopyFrom(message(task, id, parts))
     return shown
+
+
+def _stamp(shown: pb.TaskStatus, state: str, micros: int) -> None:
+    shown.state, time = _STATES[state], shown.timestamp
+    time.seconds, time.nanos = divmod(micros * 1000, 1_000_000_000)
 
 
 def _explanation(status: Status) -> list[Part]:

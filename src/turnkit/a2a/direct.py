@@ -1,0 +1,177 @@
+"""A client for JSON-RPC 1.0, which most servers offer. It costs far less CPU than the SDK's."""
+
+import asyncio
+from collections.abc import AsyncGenerator
+from contextlib import suppress
+from ssl import SSLContext
+from typing import Any
+
+import aiohttp
+import msgspec
+from a2a.types import a2a_pb2 as pb
+from a2a.utils.errors import JSON_RPC_ERROR_CODE_MAP, A2AError, InternalError
+from google.protobuf.message import Message
+from yarl import URL
+
+from turnkit.a2a import connection
+from turnkit.a2a.protojson import M, as_json, from_json
+from turnkit.a2a.settings import origin_of
+from turnkit.chat.http import route
+from turnkit.chat.wires.sse import Frames
+from turnkit.core.errors import UsageError
+from turnkit.core.ids import new_id
+from turnkit.core.value import encode
+
+KEEP_ALIVE = 1.0
+"""Seconds that an idle connection is kept. Servers keep theirs longer, so a message, which cannot
+be sent again, never meets one that is being closed."""
+LINGER = 0.05
+"""Seconds to wait, after a stream's last update, for the end that frees its connection."""
+
+_ERRORS = {str(code): kind for kind, code in JSON_RPC_ERROR_CODE_MAP.items()}
+_open_sessions: set[aiohttp.ClientSession] = set()
+"""Keeps a forgotten agent's session from being collected before its generator has closed it."""
+
+
+class Sessions:
+    """An agent's connections, for each event loop that uses it."""
+
+    def __init__(self, tls: SSLContext | None) -> None:
+        self._tls = tls
+        self._open: dict[object, tuple[aiohttp.ClientSession, AsyncGenerator[Any, None]]] = {}
+
+    async def current(self) -> aiohttp.ClientSession:
+        if (loop := asyncio.get_running_loop()) not in self._open:
+            scope = self._scope(loop)
+            self._open[loop] = await anext(scope), scope
+        return self._open[loop][0]
+
+    async def close(self) -> None:
+        if found := self._open.get(asyncio.get_running_loop()):
+            await found[1].aclose()
+
+    async def _scope(self, loop: object) -> AsyncGenerator[aiohttp.ClientSession, None]:
+        """A generator, because `asyncio.run` closes those: no connection outlives its loop."""
+        tls = self._tls or connection.default_tls()
+        session = aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(limit=0, ssl=tls, keepalive_timeout=KEEP_ALIVE),
+            cookie_jar=aiohttp.CookieJar(unsafe=True),  # A balancer may pin a task's replica.
+            timeout=aiohttp.ClientTimeout(
+                sock_connect=connection.CONNECT_TIMEOUT, sock_read=connection.STALL_TIMEOUT
+            ),
+            auto_decompress=False,
+        )
+        _open_sessions.add(session)
+        try:
+            yield session
+        finally:
+            _open_sessions.remove(session)
+            del self._open[loop]
+            await session.close()
+
+
+class DirectClient:
+    """The methods of the SDK's client that a conversation uses."""
+
+    def __init__(
+        self, name: str, sessions: Sessions, url: str, token: str | None, streams: bool
+    ) -> None:
+        self._name, self._sessions, self._streams = name, sessions, streams
+        self._url, self._proxy = route(url, None)
+        self._headers = {
+            "A2A-Version": "1.0",
+            "Content-Type": "application/json",
+            "Accept": "application/json, text/event-stream",
+            "Accept-Encoding": "identity",  # So that the bound is on what is held.
+            **({"Authorization": f"Bearer {token}"} if token else {}),
+        }
+
+    @classmethod
+    def of(
+        cls, card: pb.AgentCard, name: str, sessions: Sessions, base: URL, token: str | None
+    ) -> "DirectClient | None":
+        """None unless the card prefers plain JSON-RPC 1.0, at the origin that may see the token."""
+        first = card.supported_interfaces[0]
+        if (first.protocol_binding, first.protocol_version, first.tenant) == ("JSONRPC", "1.0", ""):
+            url = URL(first.url)
+            if origin_of(url) == origin_of(base) and url.user is None:
+                with suppress(UsageError):  # A kind of proxy that only httpx has.
+                    return cls(name, sessions, first.url, token, card.capabilities.streaming)
+        return None
+
+    def send_message(self, request: pb.SendMessageRequest) -> AsyncGenerator[pb.StreamResponse]:
+        if self._streams:
+            return self._call("SendStreamingMessage", request, pb.StreamResponse)
+        request.configuration.return_immediately = True
+        return self._call("SendMessage", request, pb.StreamResponse)
+
+    def subscribe(self, request: pb.SubscribeToTaskRequest) -> AsyncGenerator[pb.StreamResponse]:
+        return self._call("SubscribeToTask", request, pb.StreamResponse)
+
+    async def get_task(self, request: pb.GetTaskRequest) -> pb.Task:
+        [task] = [task async for task in self._call("GetTask", request, pb.Task)]
+        return task
+
+    async def cancel_task(self, request: pb.CancelTaskRequest) -> pb.Task:
+        [task] = [task async for task in self._call("CancelTask", request, pb.Task)]
+        return task
+
+    async def _call(self, method: str, params: Message, kind: type[M]) -> AsyncGenerator[M]:
+        call = {"jsonrpc": "2.0", "id": new_id(), "method": method, "params": as_json(params)}
+        session = await self._sessions.current()
+        try:
+            async with session.post(
+                self._url,
+                data=encode(call),
+                headers=self._headers,
+                proxy=self._proxy,
+                allow_redirects=False,
+            ) as response:
+                # Some servers send the protocol's errors under these two.
+                if (status := response.status) >= 300 and status not in (400, 404):
+                    raise connection.refusal(self._name, status, response.headers)
+                connection.check_encoding(response.headers)
+                frames, size, content = Frames(), 0, response.content
+                while True:
+                    connection.check_size(size := size + len(chunk := await content.readany()))
+                    for frame in frames.feed(chunk):
+                        try:
+                            yield from_json(self._result(frame, response), kind)
+                        except GeneratorExit:
+                            await _linger(content)
+                            raise
+                    if not chunk:
+                        break
+                if status >= 300:
+                    raise connection.refusal(self._name, status, response.headers)
+        except (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError) as error:
+            reason = getattr(error, "os_error", "timed out")
+            raise connection.unreachable(self._name, reason) from None
+        except aiohttp.ClientHttpProxyError as error:
+            reason = f"the proxy answered HTTP {error.status}"
+            raise connection.unreachable(self._name, reason) from None
+        except (aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError) as error:
+            raise connection.broken(self._name, error) from None
+
+    def _result(self, frame: bytes, response: aiohttp.ClientResponse) -> Any:
+        reply = None
+        with suppress(ValueError, RecursionError):
+            reply = msgspec.json.decode(frame)
+        match reply:
+            case {"error": dict(error)}:
+                kind = _ERRORS.get(str(error.get("code")), A2AError)
+                raise kind(str(error.get("message", error)))
+            case _ if response.status >= 300:
+                raise connection.refusal(self._name, response.status, response.headers)
+            case {"result": dict(result)}:
+                return result
+            case _ if response.content_type == "text/event-stream":  # The task may be fine.
+                raise InternalError(frame[: connection.MAX_QUOTED].decode(errors="replace"))
+        raise ValueError("not a JSON-RPC reply")
+
+
+async def _linger(content: aiohttp.StreamReader) -> None:
+    if not content.is_eof():
+        with suppress(Exception):  # Whatever becomes of the connection, the reader has enough.
+            async with asyncio.timeout(LINGER):
+                await content.wait_eof()
