@@ -257,3 +257,18 @@ def test_a_grep_tool_is_judged_by_the_files_it_would_read(path, deny, action, wo
         return Policy(deny=deny).judge(call, str(workspace)).action
 
     assert (judged("Grep"), judged("Glob")) == (action, "allow")
+
+
+@pytest.mark.parametrize(
+    ("pattern", "name"),
+    [
+        ("git\N{NO-BREAK SPACE}push *", "no-break space"),
+        ("git push \N{EN DASH}force", "en dash"),
+        ("rm \N{LEFT DOUBLE QUOTATION MARK}a b\N{RIGHT DOUBLE QUOTATION MARK}", "left double"),
+    ],
+)
+def test_a_pasted_character_in_a_shell_rule_is_named_unless_it_is_quoted(pattern, name):
+    with pytest.raises(UsageError, match=f"retype the {name}"):
+        Policy(deny=[f"shell({pattern})"])
+    call = Call("1", "Bash", "shell", command=f"echo '{pattern}'")
+    assert Policy(deny=[f"shell(echo '{pattern}')"]).judge(call, "/").action == "deny"

@@ -3,6 +3,7 @@
 import os
 import re
 import shlex
+import unicodedata
 from fnmatch import fnmatchcase
 from functools import lru_cache
 from typing import TYPE_CHECKING, Literal, get_args
@@ -34,6 +35,8 @@ _HABITS = {
     "agent": "delegate",
 }
 _SHORT_OPTIONS = re.compile(r"-[A-Za-z]+")
+_PASTED = re.compile(r"[^\S\0-\x7f]|[\u200b\ufeff]|(?<!\S)[\u2010-\u2014\u2212\u2018\u201c]")
+"""What web pages and word processors make of a space, an option's dash or an opening quote."""
 
 
 class Rule:
@@ -98,7 +101,11 @@ class Rule:
             words = shlex.split(self.pattern)
         except ValueError:
             raise self._malformed("close its quotes") from None
-        if re.search(r"[;&|<>\n]", re.sub(r"""'[^']*'|"[^"]*"|\\.""", "", self.pattern)):
+        unquoted = re.sub(r"""'[^']*'|"[^"]*"|\\.""", "_", self.pattern)
+        if pasted := _PASTED.search(unquoted):  # A deny rule would silently catch nothing.
+            name = unicodedata.name(pasted[0], "space").lower()
+            raise self._malformed(f"retype the {name} in it, or put it in quotes")
+        if re.search(r"[;&|<>\n]", unquoted):
             raise self._malformed("give each command a rule, and each redirect an edit rule")
         return [os.path.expanduser(word) for word in words]
 
