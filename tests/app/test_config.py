@@ -112,6 +112,8 @@ def test_a_config_reads_the_same_however_it_is_saved(own):
     assert load() == clean
     own.write_text(text, encoding="utf-16")
     assert "not UTF-8" in call("config", "show", status=2).stderr
+    own.write_text(text.replace("mode = ", "mode =\N{NO-BREAK SPACE}"))
+    assert "retype the no-break space" in call("config", "show", status=2).stderr
 
 
 def test_flags_win_over_the_environment_and_that_over_the_file(own):

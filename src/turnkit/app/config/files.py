@@ -76,11 +76,24 @@ def parse(text: str, path: Path) -> Tables:
     try:
         tables: Tables = read(tomllib.loads(text), Tables, path.parent)
         tables.check()
-    except (ValueError, Mistake) as error:  # Bad TOML, a huge number or a NUL in a path.
+    except tomllib.TOMLDecodeError as error:
+        raise tk.UsageError(f"{path}: {error}{_culprit(text, str(error))}") from None
+    except (ValueError, Mistake) as error:  # A huge number or a NUL in a path.
         raise tk.UsageError(f"{path}: {error}") from None
     except RecursionError:
         raise tk.UsageError(f"{path}: its values are nested too deeply") from None
     return tables
+
+
+def _culprit(text: str, complaint: str) -> str:
+    """Names a pasted character that passes for a space or a quote."""
+    import unicodedata
+
+    if place := re.search(r"line (\d+), column (\d+)\)$", complaint):
+        found = text.split("\n")[int(place[1]) - 1][int(place[2]) - 1 :][:1]
+        if not found.isascii():
+            return f": retype the {unicodedata.name(found, 'character').lower()} there"
+    return ""
 
 
 def _configured_store(tables: Tables, path: Path | None) -> str:
