@@ -201,7 +201,8 @@ def _glob(pattern: str) -> re.Pattern[str]:
 
 def _alternatives(glob: str) -> list[str]:
     """`*.{c,h}` as `*.c` and `*.h`."""
-    found, waiting = [], [glob]
+    found: list[str] = []
+    waiting = [glob]
     while waiting:
         if braces := re.search(r"\{([^{},]*,[^{}]*)\}", glob := waiting.pop()):
             if len(found) + len(waiting) + braces[1].count(",") >= MAX_GLOBS:

@@ -14,7 +14,7 @@ from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFou
 from mcp.shared.message import SessionMessage
 from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 
-from turnkit.core.errors import NotInstalled, NotLoggedIn, TurnError
+from turnkit.core.errors import NotInstalled, NotLoggedIn, ProtocolError, TurnError
 from turnkit.core.value import encode
 from turnkit.process import Child, environment
 from turnkit.turn.mcp import McpServer
@@ -31,14 +31,37 @@ LISTEN_RETRY = 5.0
 MAX_TOOLS = 2000
 """How many tools, and pages of tools, one server may list."""
 
-MAX_EVENT_BYTES = 32 * 1024 * 1024
-"""The largest message in an HTTP server's event stream."""
+MAX_MESSAGE_BYTES = 32 * 1024 * 1024
+"""The largest message from an HTTP server, as a body or as an event."""
 
 Spawn = Callable[..., Awaitable[Child]]
 
 
 class NotDelivered(TurnError):
     """The server did not take the call, so a new connection may."""
+
+
+class _Bounded(httpx2.AsyncByteStream):
+    """A body that the SDK will read whole."""
+
+    def __init__(self, body: httpx2.AsyncByteStream) -> None:
+        self._body = body
+
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        room = MAX_MESSAGE_BYTES
+        async for chunk in self._body:
+            if (room := room - len(chunk)) < 0:
+                raise httpx2.StreamError(f"it is over {MAX_MESSAGE_BYTES >> 20} MiB")
+            yield chunk
+
+    async def aclose(self) -> None:
+        await self._body.aclose()
+
+
+async def _bound(response: httpx2.Response) -> None:
+    is_events = response.headers.get("content-type", "").lower().startswith("text/event-stream")
+    if not is_events and isinstance(response.stream, httpx2.AsyncByteStream):
+        response.stream = _Bounded(response.stream)
 
 
 class Connection:
@@ -53,6 +76,7 @@ class Connection:
         self._child: Child | None = None
         self._status: int | None = None
         self._error: BaseException | None = None
+        self._fault: ProtocolError | None = None
         self._settled = asyncio.Event()
         self._life = anyio.CancelScope()
         self.task = asyncio.create_task(self._own(), name=f"turnkit mcp {name}")
@@ -91,14 +115,15 @@ class Connection:
                 self._status = response.status_code if response.is_error else None
 
         http = httpx2.AsyncClient(
-            headers=dict(self._server.headers),
+            # The bound on a body counts its bytes as they arrive, before any are unpacked.
+            headers={"Accept-Encoding": "identity", **self._server.headers},
             timeout=httpx2.Timeout(CONNECT_TIMEOUT, read=None),  # Each request has a deadline.
-            event_hooks={"response": [note]},
+            event_hooks={"response": [note, _bound]},
         )
         return streamable_http_client(
             self._server.url or "",
             http_client=await stack.enter_async_context(http),
-            max_sse_event_size=MAX_EVENT_BYTES,
+            max_sse_event_size=MAX_MESSAGE_BYTES,
             keep_open_on_network_error=True,
         )
 
@@ -107,7 +132,11 @@ class Connection:
         env = environment(self._cwd, extra=self._server.env)
         child = self._child = await self._spawn(argv, cwd=self._cwd, env=env)
         stack.push_async_callback(child.finish, keep=False, grace=CLOSE_TIMEOUT)
-        return _pipes(child, self.end)
+        return _pipes(child, self._output_ended)
+
+    def _output_ended(self, fault: ProtocolError | None) -> None:
+        self._fault = fault
+        self.end()
 
     async def _notice(self, message: object) -> None:
         if isinstance(message, types.ToolListChangedNotification):
@@ -140,6 +169,8 @@ class Connection:
             return NotLoggedIn(f"{self._label} answered HTTP {self._status}: check its headers")
         if self._status:
             cause = f"it answered HTTP {self._status}"
+        elif self._fault:
+            cause = str(self._fault)
         elif error is not None:
             cause = str(error) or type(error).__name__
         else:
@@ -182,8 +213,9 @@ class Connection:
         except ConnectionClosedError as error:
             if isinstance(error.__cause__, httpx2.ConnectError):
                 raise TurnError(f"{self._label} cannot be reached; the call was not sent") from None
+            how = f"was stopped ({self._fault})" if self._fault else "went away"
             raise TurnError(
-                f"{self._label} went away during the call, so its outcome is unknown. "
+                f"{self._label} {how} during the call, so its outcome is unknown. "
                 "Check whether it took effect before you repeat it."
             ) from None
         except MCPError as error:
@@ -191,22 +223,39 @@ class Connection:
         return result.model_dump(mode="json", by_alias=True, exclude_none=True)
 
 
+def _message(line: bytes) -> types.JSONRPCMessage | None:
+    """None for what is no message: servers print banners and logs on stdout."""
+    data = None
+    try:
+        data = json.loads(line.decode(errors="replace"))
+        return types.jsonrpc_message_adapter.validate_json(encode(data))
+    except RecursionError:
+        raise ProtocolError("it wrote a line that is nested too deeply") from None
+    except ValueError:
+        match data:  # A reply that was only dropped would leave its call waiting.
+            case {"jsonrpc": _, "id": int() as id, **rest} if "method" not in rest:
+                cause = "its reply is malformed, or nested too deeply"
+                error = types.ErrorData(code=types.PARSE_ERROR, message=cause)
+                return types.JSONRPCError(jsonrpc="2.0", id=int(id), error=error)
+    return None
+
+
 @asynccontextmanager
-async def _pipes(child: Child, ended: Callable[[], None]) -> AsyncIterator[Any]:
+async def _pipes(child: Child, ended: Callable[[ProtocolError | None], None]) -> AsyncIterator[Any]:
     """The SDK's stdio transport, on a child that turnkit supervises."""
     deliver, incoming = anyio.create_memory_object_stream[SessionMessage]()
     outgoing, queued = anyio.create_memory_object_stream[SessionMessage]()
 
     async def receive() -> None:
+        fault = None
         try:
             while lines := await child.read_lines():
-                for line in lines:
-                    with suppress(ValueError):  # Servers print banners and logs on stdout.
-                        data = json.loads(line.decode(errors="replace"))
-                        message = types.jsonrpc_message_adapter.validate_json(encode(data))
-                        await deliver.send(SessionMessage(message))
+                for message in filter(None, map(_message, lines)):
+                    await deliver.send(SessionMessage(message))
+        except ProtocolError as error:
+            fault = error
         finally:
-            ended()
+            ended(fault)
 
     async def send() -> None:
         async for item in queued:
