@@ -36,6 +36,7 @@ _PROXY = {
     "NO_PROXY": "localhost,127.0.0.1,::1",
 }
 _NETWORK = {**_PROXY, **{k.lower(): v for k, v in _PROXY.items()}, "NODE_USE_ENV_PROXY": "1"}
+_FEW_HEAPS = {"MALLOC_ARENA_MAX": "2"}  # Else glibc reserves 64 MiB a thread, up to 8 a core.
 
 
 class Nono:
@@ -82,7 +83,7 @@ class Namespaces:
                 stdout=reports[1],
                 stderr=subprocess.DEVNULL,
                 cwd="/",
-                env=bare_environment() | _certificates(),
+                env=bare_environment() | _certificates() | _FEW_HEAPS,
                 start_new_session=True,
             )
         except OSError as error:
@@ -171,11 +172,12 @@ def _library() -> str:
 
 
 def _python(module: str) -> list[str]:
-    """An empty package stands in for this one, whose import would load all of turnkit."""
+    """An empty package stands in for those that it uses, whose import would load all of turnkit."""
+    packages = ("turnkit", "turnkit.process", __package__)
     code = (
-        f"import sys; p = sys.modules['turnkit'] = sys.modules[{__package__!r}] = "
-        f"type(sys)({__package__!r}); "
-        f"p.__path__ = sys.argv[1:2]; from {__package__}.{module} import main; main()"
+        f"import sys; p = type(sys)({__package__!r}); sys.modules |= dict.fromkeys({packages}, p); "
+        f"p.__path__ = sys.argv[1], sys.argv[1] + '/../..'; "
+        f"from {__package__}.{module} import main; main()"
     )
     return [sys.executable, "-I", "-S", "-X", "utf8", "-c", code, os.path.dirname(__file__)]
 

@@ -193,6 +193,7 @@ def _say(word: str, text: str) -> None:
 def main() -> None:
     plan = marshal.load(sys.stdin.buffer)
     posix.set_blocking(1, False)
+    _thread.stack_size(relay.THREAD_STACK)
     placeholders = mounts.Placeholders()
     try:
         Holder(plan, placeholders).run()

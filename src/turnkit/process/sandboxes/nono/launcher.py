@@ -1,9 +1,9 @@
 """Joins a sandbox's namespaces, gives up every privilege, and becomes the program."""
 
-import _signal  # type: ignore[import-not-found]
 import posix
 import sys
 
+from turnkit.process.execute import execute
 from turnkit.process.sandboxes.nono import kernel
 from turnkit.process.sandboxes.nono.kernel import call, packed
 
@@ -73,15 +73,7 @@ def main() -> None:
         drop_capabilities()
         nono.apply_landlock(grants)
         filter_calls()
-        for number in (_signal.SIGPIPE, _signal.SIGXFSZ):  # Python ignores them.
-            _signal.signal(number, _signal.SIG_DFL)
-        name = argv[0]
-        folders = env.get(b"PATH", b"/usr/bin:/bin").split(b":")
-        found = (folder + b"/" + kernel.encoded(name) for folder in folders if "/" not in name)
-        runnable = (
-            p for p in found if posix.access(p, posix.X_OK) and not posix.access(p + b"/", 0)
-        )
-        posix.execve(next(runnable, name), argv, env)
+        execute([*map(kernel.encoded, argv)], env)
     except Exception as error:
         print(f"turnkit's sandbox could not start {argv[0]}: {error}", file=sys.stderr)
         posix._exit(126)

@@ -21,6 +21,10 @@ MAX_CONNECTIONS = 256
 """The connections that one port carries at once. Any more are closed."""
 MAX_HEAD = 64 * 1024
 """The bytes of a request's line and headers, and of one read."""
+MAX_BODY = 16 * 1024 * 1024
+"""The bytes of a request's body that nono adds a key to."""
+THREAD_STACK = 1024 * 1024
+"""Bytes. A connection takes two threads, and at the usual size a full port would reserve 4 GiB."""
 CONNECT_TIMEOUT = 30.0
 """Seconds for a connection to be made, and for a request's headers to arrive."""
 
@@ -69,7 +73,10 @@ def serve(listener: _socket.socket, dial: "Dial") -> None:
                 continue
             if len(clients) < MAX_CONNECTIONS:
                 clients.add(client)
-                _thread.start_new_thread(carry, (client,))
+                try:
+                    _thread.start_new_thread(carry, (client,))
+                except RuntimeError:  # No thread is to be had, which costs only this connection.
+                    clients.discard(client)
             del client  # A socket closes with its last reference.
 
     def carry(client: _socket.socket) -> None:
@@ -80,7 +87,7 @@ def serve(listener: _socket.socket, dial: "Dial") -> None:
                 end.setsockopt(_socket.IPPROTO_TCP, _socket.TCP_NODELAY, 1)
             _thread.start_new_thread(_pour, (client, server))
             _pour(server, client)
-        except OSError:
+        except (OSError, RuntimeError):
             pass
         finally:
             clients.discard(client)
@@ -179,6 +186,9 @@ def to_origin(library: str, routes: "list[Any]") -> "tuple[Proxy, Dial]":
             # Nono has no WebSockets. On this status alone Codex falls back without retrying.
             client.sendall(b"HTTP/1.1 426 Upgrade Required\r\nContent-Length: 0\r\n\r\n")
             raise ConnectionRefusedError
+        if (length := _length(headers)) > MAX_BODY:
+            _refuse_body(client, length - len(body))
+            raise ConnectionRefusedError
         chosen = 0
         for index, route in enumerate(routes):
             name, stand_in = route["header"].lower().encode() + b":", route["stand_in"].encode()
@@ -190,6 +200,22 @@ def to_origin(library: str, routes: "list[Any]") -> "tuple[Proxy, Dial]":
         return proxy.send(b"\r\n".join([line, *headers]) + gap + body)
 
     return proxy, dial
+
+
+def _length(headers: list[bytes]) -> int:
+    for name, _, value in (header.partition(b":") for header in headers):
+        if name.lower() == b"content-length" and value.strip().isdigit():
+            return int(value.strip()[:20])
+    return 0
+
+
+def _refuse_body(client: _socket.socket, unread: int) -> None:
+    """Nono hangs up while the client still sends, so that it never sees why, and tries again."""
+    said = b"turnkit's sandbox passes on requests of at most %d MiB" % (MAX_BODY >> 20)
+    head = b"HTTP/1.1 413 Content Too Large\r\nConnection: close\r\nContent-Length: %d" % len(said)
+    client.sendall(head + b"\r\n\r\n" + said)
+    while unread > 0 and (data := client.recv(MAX_HEAD)):
+        unread -= len(data)
 
 
 def _head(client: _socket.socket) -> bytes:
