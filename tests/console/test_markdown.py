@@ -36,3 +36,9 @@ def test_only_known_elements_are_made(text):
         assert tag in [*TAGS.split(), *(f"h{level}" for level in range(1, 7))]
         assert attributes.keys() <= {"href", "start"}
         assert depth <= MAX_DEPTH + 1
+
+
+def test_a_table_is_kept_unless_it_is_mostly_cells_that_nobody_wrote():
+    head = "|a" * 20 + "\n" + "|-" * 20 + "\n"
+    assert tree(head + ("|b" * 20 + "\n") * 50 + "\n" + "c\n" * 500)[2][0] == "table"
+    assert tree(sparse := head + "b\n" * 50) == ["div", {}, ["p", {}, sparse]]

@@ -14,13 +14,14 @@ PAGE = 20
 """Requests that the page shows at a time."""
 
 
-def _words(request: Request) -> str:
+def _has_all(request: Request, words: set[str]) -> bool:
     if isinstance(request, tk.ApprovalRequest):
         call = request.call
         parts = [call.name, call.kind, call.command or "", call.url or "", *call.paths]
     else:
         parts = [question.text for question in request.questions]
-    return " ".join([request.id, request.tape, *parts]).casefold()
+    text = " ".join([request.id, request.tape, *parts]).casefold()
+    return all(word in text for word in words)
 
 
 class Inbox:
@@ -40,8 +41,8 @@ class Inbox:
     async def page(self, query: str, skip: int) -> Row:
         """Those that have every word of `query`, oldest first."""
         found = list((await self._listing()).values())
-        for word in query.casefold().split():
-            found = [request for request in found if word in _words(request)]
+        if wanted := set(query.casefold().split()):
+            found = [request for request in found if _has_all(request, wanted)]
         skip = min(skip, max(len(found) - 1, 0) // PAGE * PAGE)
         cards = await self.cards(found[skip : skip + PAGE])
         return {"total": len(found), "skip": skip, "size": PAGE, "requests": cards}

@@ -1,5 +1,6 @@
 """Markdown as a tree of a few harmless elements. No HTML is ever made, here or in the page."""
 
+import re
 from typing import Any
 
 from markdown_it import MarkdownIt
@@ -13,7 +14,8 @@ MAX_DEPTH = 40
 Node = list[Any]
 """A tag, its attributes, and then its children, which are nodes or text."""
 
-_parser = MarkdownIt("js-default", {"html": False})
+# Each use of a reference would repeat its address, however long.
+_parser = MarkdownIt("js-default", {"html": False}).disable("reference")
 
 
 def plain(text: str) -> Node:
@@ -21,11 +23,20 @@ def plain(text: str) -> Node:
 
 
 def tree(text: str) -> Node:
-    if len(text) > MAX_MARKDOWN:
+    if len(text) > MAX_MARKDOWN or _most_cells(text) > len(text):
         return plain(text)
     root: Node = ["div", {}]
     _grow([root], _parser.parse(text))
     return root
+
+
+def _most_cells(text: str) -> int:
+    """A table's short rows are filled up with empty cells, until a blank line ends it."""
+    cells = width = 0
+    for line in re.split(r"\r\n?|\n", text):
+        width = max(width, line.count("|")) if line.strip(" \t") else 0
+        cells += width
+    return cells
 
 
 def _grow(path: list[Node], tokens: list[Token]) -> None:
