@@ -18,6 +18,7 @@ import posix
 import select
 import sys
 
+from turnkit.process.execute import start_in_session
 from turnkit.process.table import Process, Table, family, send
 from turnkit.process.tree import NOTHING, AdoptedTree, ScannedTree, Selection
 
@@ -92,10 +93,7 @@ class Supervisor:
     def launch(self, argv: list[bytes], cwd: bytes, env: dict[bytes, bytes]) -> None:
         try:
             posix.chdir(cwd)
-            if b"PATH" in env:
-                posix.putenv(b"PATH", env[b"PATH"])
-            defaults = _signal.valid_signals() - {_signal.SIGKILL, _signal.SIGSTOP}
-            self.program = posix.posix_spawnp(argv[0], argv, env, setsid=True, setsigdef=defaults)
+            self.program = start_in_session(argv, env)
         except OSError as error:
             self.report("failed", error.errno, error.filename)
             return

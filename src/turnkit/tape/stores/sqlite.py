@@ -141,7 +141,7 @@ class Sqlite:
         if sqlite3.sqlite_version_info < (3, 35):
             raise StoreError(f"SQLite 3.35 or newer is needed; Python has {sqlite3.sqlite_version}")
         self._create_file()
-        self._connection = sqlite3.connect(self._path, LOCK_SECONDS, isolation_level=None)
+        self._connection = sqlite3.connect(self._path, timeout=LOCK_SECONDS, isolation_level=None)
         self._durable = None
         try:
             self._prepare()
