@@ -194,3 +194,25 @@ async def test_a_turn_in_another_process_is_followed_steered_and_cancelled(rig):
     rig.events = [event async for event in turn.events()]
     assert [call.status for call in rig.finals()][-2:] == ["completed", "interrupted"]
     assert "".join(delta.text for delta in rig.seen(tk.TextDelta)) == "Steered."
+
+
+async def test_the_turn_after_one_that_was_stopped_knows_what_that_did(rig):
+    rig.model.play(Shell("echo walrus-$(echo ok)"), Shell("true"))
+    agent = rig.agent(policy=FULL)
+    with pytest.raises(tk.BudgetExceeded):
+        await agent.run("Migrate.", tape="t", budget=tk.Budget(tokens=150))
+    rig.model.play("Done.")
+    await agent.run("Go on.", tape="t")
+    assert all(text in rig.model.requests[-1].text for text in ("Migrate.", "walrus-ok"))
+
+
+async def test_an_approval_outlasts_a_deploy_that_lacks_the_cli(cli):
+    tapes, waiting = await park(cli, Shell(PUSH))
+    await tapes.decide(waiting.pending[0].id, tk.Allow(), by="ops")
+    broken = cli.agent(executable="no-such-program")
+    with pytest.raises(tk.NotInstalled):
+        await broken.resume(waiting.tape)
+    assert await broken.recover() == []
+    cli.model.play("Pushed.")
+    assert (await cli.agent().resume(waiting.tape)).status == "completed"
+    assert cli.lines("log") == ["push"]

@@ -15,7 +15,7 @@ from tests.contract.rig import FULL, Rig
 from tests.deployment import until
 from tests.fleet.triage import Triage
 from turnkit.fleet.schedules import Schedule
-from turnkit.fleet.temporal import Temporal, TurnReport, Worker
+from turnkit.fleet.temporal import Temporal, TurnReport, Worker, activities
 from turnkit.tape import records as r
 from turnkit.testing import Output, Shell, Use
 from turnkit.turn import dispatch, steward
@@ -180,6 +180,26 @@ async def test_a_waiting_turn_holds_no_worker_and_a_decision_wakes_it(
         async with tk.Tapes(postgres_url) as anywhere:
             await anywhere.decide(request.id, tk.Allow(), by="ops")
         assert (await ending(turn)).text == "refunded by the shop for ann"
+
+
+async def test_an_approval_outlasts_a_worker_that_cannot_run_its_turn(
+    host, temporal, model, caplog, monkeypatch
+):
+    monkeypatch.setattr(activities, "REFUSAL_PAUSE", timedelta(seconds=0.1))
+    model.play(Use("refund"), Output({"urgent": True}))
+    caller = host()
+    async with Worker(temporal, host(tools=[refund]), outputs=[Verdict]):
+        turn = await caller.start("Go.", interactions=tk.Defer(), output=Verdict)
+        [request] = (await turn.result()).pending
+    await caller.tapes.decide(request.id, tk.Allow(), by="ops")
+
+    async def refused_twice():
+        return sum("cannot run turn" in message for message in caplog.messages) > 1
+
+    async with Worker(temporal, host(tools=[refund])):
+        await until(refused_twice)
+    async with Worker(temporal, host(tools=[refund]), outputs=[Verdict]):
+        assert (await ending(turn)).output == Verdict(True)
 
 
 async def test_an_expiry_wakes_a_turn_and_a_cancel_ends_its_workflow(host, temporal, model):

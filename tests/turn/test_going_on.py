@@ -1,3 +1,7 @@
+import asyncio
+from datetime import timedelta
+from functools import partial
+
 import pytest
 
 import turnkit as tk
@@ -65,3 +69,77 @@ async def test_a_steward_lets_a_turn_in_memory_wait(build, model):
         await agent.run("Pay.", interactions=tk.Defer())
     async with tk.Steward(agent):
         assert (await agent.run("Pay.", interactions=tk.Defer())).status == "waiting"
+
+
+@pytest.mark.parametrize(("idempotent", "runs"), [(False, 1), (True, 2)])
+async def test_a_call_that_timed_out_is_not_repeated_unasked(build, model, idempotent, runs):
+    keys = []
+
+    @tk.tool(timeout=0.01, idempotent=idempotent)
+    async def pay(ctx: tk.Context) -> str:
+        keys.append(ctx.idempotency_key)
+        await asyncio.Event().wait()
+
+    model.play(Use("pay"), Use("pay"), "Done.")
+    result = await build(tools=[pay]).agent.run("Pay.")
+    assert (len(keys), len(set(keys)), len(result.denied)) == (runs, 1, 2 - runs)
+
+
+async def test_an_id_gives_no_result_of_other_work(build, model, sqlite_url, tmp_path):
+    model.play("42")
+    agent, other = (build(name=name, store=sqlite_url).agent for name in "ab")
+    first = await agent.run("Report.", id="x", caller="acme")
+    for who, options, cause in [
+        (agent, {"caller": "globex"}, "another caller"),
+        (agent, {"tape": "other"}, "another tape"),
+        (agent, {"cwd": tmp_path.parent}, "another folder"),
+        (other, {}, "another agent"),
+        (agent, {"output": list[int]}, r"output is no list\[int\]"),
+    ]:
+        with pytest.raises(tk.UsageError, match=cause):
+            await who.run("Report.", **{"id": "x", "caller": "acme", **options})
+    assert await other.run("Report.", id="x", caller="acme", tape=first.tape) == first
+
+
+async def test_recovering_leaves_a_batch_s_turn_and_says_why_it_leaves_a_misfit(
+    build, model, sqlite_url, caplog
+):
+    @tk.tool(approval=True)
+    def pay() -> str:
+        return "Paid."
+
+    model.play(Use("pay"), Use("pay"), "Done.")
+    agent = build(tools=[pay], store=sqlite_url).agent
+    batch = partial(tk.run_batch, agent, [tk.Job("Pay.")], name="n", interactions=tk.Defer())
+    await batch()
+    typed = await agent.start("Pay.", output=int, interactions=tk.Defer())
+    assert len((await typed.result()).pending) == 1
+    for request in await agent.tapes.pending():
+        await agent.tapes.decide(request.id, tk.Allow(), by="ops")
+
+    assert (await (await agent.attach(typed.id)).result()).pending == ()
+    assert await agent.recover() == []
+    assert caplog.messages == [f"cannot resume turn {typed.id}: it has output=int"]
+    assert (await batch()).completed
+
+
+@pytest.mark.parametrize(
+    ("mistake", "cause"),
+    [
+        (lambda build: tk.Defer(timedelta(hours=1)), "number of seconds"),
+        (lambda build: build(tools=print), "list of functions"),
+        (
+            lambda build: build(tools=[tk.tool(lambda: 1, name="a", idempotent="no")]),
+            "True or False",
+        ),
+        (lambda build: tk.Steward([build().agent]), "one agent"),
+    ],
+)
+async def test_a_mistaken_argument_is_named_at_once(build, mistake, cause):
+    with pytest.raises(tk.UsageError, match=cause):
+        mistake(build)
+
+
+async def test_a_sink_without_async_is_named(build):
+    with pytest.raises(tk.SinkError, match="not an async function"):
+        await build().agent.run("Go.", sink=lambda event: None)

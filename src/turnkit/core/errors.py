@@ -1,5 +1,6 @@
 """The one error tree. A message says who failed and what to try, and holds no tool data."""
 
+import re
 from typing import Any, ClassVar
 
 from turnkit.core.results import Failure, TurnResult
@@ -144,3 +145,10 @@ class StoreError(TurnError):
 
 class LeaseLost(StoreError):
     """Another holder has taken the tape over. This one may append nothing more."""
+
+
+def raised(error: BaseException) -> str:
+    """What a caller's function did, without the error's text, which may hold a tool's data."""
+    if isinstance(error, TypeError) and re.search("in 'await' expression|be awaited", str(error)):
+        return "is not an async function"
+    return f"raised {type(error).__name__}"

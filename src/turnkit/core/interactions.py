@@ -70,6 +70,13 @@ class Defer(Value, frozen=True, tag=snake_case):
 
     expires_in: float | None = None
 
+    def __post_init__(self) -> None:
+        seconds = self.expires_in
+        if seconds is not None and not (isinstance(seconds, int | float) and 0 <= seconds <= 1e10):
+            from turnkit.core.errors import UsageError  # It imports this module.
+
+            raise UsageError(f"expires_in is a number of seconds, or None, not {seconds!r}")
+
 
 class Answer(Value, frozen=True, tag=snake_case):
     """One reply for each question, in order; a single string answers a single question."""

@@ -10,7 +10,7 @@ import re
 from bisect import bisect_right
 from collections.abc import Callable, Iterable
 from datetime import UTC, datetime, timedelta
-from typing import Literal, Self, Unpack
+from typing import Literal, Self, Unpack, cast
 from zoneinfo import ZoneInfo, available_timezones
 
 from turnkit.core.errors import HookError, StoreError, UsageError
@@ -169,7 +169,8 @@ async def _begin(agent: Agent, schedule: Schedule, id: str, options: ResumeOptio
 
 
 def _turn_options(schedule: Schedule, id: str, options: ResumeOptions) -> TurnOptions:
-    return {"interactions": Defer(), "caller": schedule.tape, **options, "id": id, "tape": id}
+    defaults: TurnOptions = {"interactions": Defer(), "caller": schedule.tape}
+    return defaults | cast(TurnOptions, options) | {"id": id, "tape": id}
 
 
 class Run(Value, frozen=True):

@@ -73,7 +73,10 @@ class CliAgent(Agent):
                 raise UsageError(f"{self.provider} cannot take {capability}: {limit}")
         if demand.caps_cost and not self._driver.provider.bills_later:
             require_price(self._options.get("model"))
-        self._driver.check(self._launch_for(setup, demand.cwd, setup.instructions, demand.output))
+        launch = self._launch_for(setup, demand.cwd, setup.instructions, demand.output)
+        self._driver.check(launch)
+        if demand.resuming:
+            self._located(launch)
 
     async def rest(self) -> None:
         await self._pool.drain()

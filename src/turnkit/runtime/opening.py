@@ -16,7 +16,7 @@ from turnkit.turn.options import SANDBOX_ACCESS
 from turnkit.turn.turn import Turn
 
 MAX_RECALLED_CALLS = 40
-"""The latest calls of its turn that a model is reminded of after a crash."""
+"""The latest calls that a model is reminded of, after its process was stopped."""
 
 _BRIEFING = (
     "You are taking over a conversation. Here it is so far, one JSON message a line. "
@@ -49,8 +49,13 @@ class Opening:
         if self.under_way and (briefed or self.crashed):
             turn.gate.refuse_repeats()
         if not self.under_way:
+            request, effects = ledger.aborted
+            if effects and not briefed:  # A CLI that is killed loses what it has not yet saved.
+                parts += [_AFTER_CRASH.format(request), *_recalled(effects[-MAX_RECALLED_CALLS:])]
             cut = [] if briefed else [each for each in ledger.cut if not each.failed]
             parts += [f"{_named(each.call)}: {UNKNOWN_OUTCOME}" for each in cut]
+            if parts and not briefed:
+                parts.append("The new request follows.")
             return Message("user", "\n\n".join([*parts, prompt.text]), prompt.attachments)
         if self.crashed and not briefed:
             parts.append(_AFTER_CRASH.format(prompt.text))

@@ -20,7 +20,7 @@ class Cut(Value, frozen=True):
     call: Call
     key: str
     lost: bool = False
-    """Whether its host died, and it is not idempotent: a repeat then needs approval."""
+    """Whether its outcome is unknown, and it is not idempotent: a repeat then needs approval."""
     failed: bool = False
     """Whether it is a function that raised or timed out, which may have been after its effect."""
 
@@ -62,7 +62,7 @@ class Finished(Value, frozen=True):
     call: Call | None = None
     """The call, if it never started and so has no `call` entry."""
     lost: bool = False
-    """Whether the host died while it ran."""
+    """Whether its outcome is unknown: the host died while it ran, or it timed out."""
 
 
 class Asked(Value, frozen=True):

@@ -19,11 +19,11 @@ PAGE = 500
 """Marks read at a time."""
 
 
-def _expiry_mark(request_id: str) -> str:
+def expiry_mark(request_id: str) -> str:
     return f"{PENDING}{request_id}/expires"
 
 
-def _expired(request: Request) -> bool:
+def expired(request: Request) -> bool:
     return request.expires is not None and request.expires <= datetime.now(UTC)
 
 
@@ -41,13 +41,13 @@ async def pending(tapes: "Tapes", tape: str | None, limit: int = END) -> list[Re
                 case _:
                     continue
             live[request.id] = request
-            if _expired(request):
+            if expired(request):
                 del live[request.id]
         if len(page) < PAGE:
             break
         after = page[-1].mark
         # A request counts only once the pages have passed the place of its expiry.
-        if len(live) >= limit and all(_expiry_mark(id) <= after for id in list(live)[:limit]):
+        if len(live) >= limit and all(expiry_mark(id) <= after for id in list(live)[:limit]):
             break
     return list(live.values())[:limit]
 
@@ -69,12 +69,12 @@ async def decide(tapes: "Tapes", id: str, decision: Allow | Deny | Answer, by: s
         raise NotFound(f"there is no request {id!r}")
     request = record.request
     _check(request, decision)
-    deferral = await tapes.marked(_expiry_mark(id))
+    deferral = await tapes.marked(expiry_mark(id))
     if deferral and isinstance(deferred := deferral.entry.record(), Deferred):
         request = replace(request, expires=deferred.expires)
-    if expired := _expired(request):
+    if too_late := expired(request):
         decision, by = Deny("The request expired before anyone decided."), "expiry"
-    marks, clears = [DECISION + id], [PENDING + id, _expiry_mark(id)]
+    marks, clears = [DECISION + id], [PENDING + id, expiry_mark(id)]
     decided = draft(checked(Decided(id, decision, by)), request.turn_id, marks, clears)
     try:
         head, _ = await tapes.store.append(Append(asked.tape, [decided], only_if=PENDING + id))
@@ -84,5 +84,5 @@ async def decide(tapes: "Tapes", id: str, decision: Allow | Deny | Answer, by: s
             raise AlreadyDecided(f"request {id!r} was decided already, by {winner.by}") from None
         raise AlreadyDecided(f"request {id!r} is closed: its turn has ended") from None
     Keeper.of(tapes.store).notice(asked.tape, head)
-    if expired:
+    if too_late:
         raise AlreadyDecided(f"request {id!r} has expired, which denies it")

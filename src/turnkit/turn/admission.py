@@ -1,34 +1,46 @@
 """Gets a turn onto its tape: as a new one, as one to resume, or as one that has its result."""
 
 import asyncio
+import logging
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 from msgspec.structs import replace
 
-from turnkit.core.errors import HookError, NotFound, TapeWaiting, TurnError, UsageError
+from turnkit.core.errors import (
+    HookError,
+    NotFound,
+    NotInstalled,
+    TapeWaiting,
+    UsageError,
+    raised,
+)
 from turnkit.core.ids import new_id
 from turnkit.core.interactions import Answer, Defer
 from turnkit.core.messages import Message, Prompt, user_message
 from turnkit.core.results import TurnResult
 from turnkit.core.value import encode
 from turnkit.policy import Policy
-from turnkit.tape import MarkTaken, Tapes, Writer
+from turnkit.tape import Marked, MarkTaken, Tapes, Writer
 from turnkit.tape import records as r
+from turnkit.tape.requests import expired
 from turnkit.tape.view import View
 from turnkit.turn.board import board_of, may_defer
 from turnkit.turn.context import Context
 from turnkit.turn.dispatch import check_portable, ticket_of
-from turnkit.turn.ledger import Ledger, expired, load_ledger
+from turnkit.turn.ledger import Ledger, load_ledger
 from turnkit.turn.lifecycle import abandon, establish, play, release
 from turnkit.turn.options import Demand, TurnOptions, check_turn_options, folder
 from turnkit.turn.output import Expected
+from turnkit.turn.results import final_result, outcome
 from turnkit.turn.spending import caps_cost
-from turnkit.turn.terms import check_resumer, restored_options, settings_of
+from turnkit.turn.terms import check_resumer, difference, misfit, restored_options, settings_of
 from turnkit.turn.turn import Turn
 
 if TYPE_CHECKING:
     from turnkit.turn.agent import Agent
+
+log = logging.getLogger("turnkit")
 
 
 @dataclass(slots=True)
@@ -94,7 +106,7 @@ class Admission:
             digest = "" if self._parent else _digest(message)
             known = board_of(tapes).ledgers.get(options.get("tape") or "")
             announced = known is not None and known.place[0] == _announcement(id)
-            if not announced and (earlier := await self._earlier(id, digest, wait)):
+            if not announced and (earlier := await self._earlier(id, digest, cwd, wait)):
                 return earlier
         turn_id, name = id or self._ticket or new_id(), options.get("tape") or tapes.new_name()
         context = Context(options.get("deps"), options.get("caller"), name, turn_id, cwd)
@@ -163,11 +175,15 @@ class Admission:
             await establish(turn)
         return turn
 
-    async def _earlier(self, id: str, digest: str, wait: bool) -> Admitted | None:
+    async def _earlier(self, id: str, digest: str, cwd: str, wait: bool) -> Admitted | None:
         if (marked := await self.tapes.marked(r.TURN + id)) is None:
             return None
-        if marked.entry.payload["settings"].get("digest", digest) != digest:
-            raise UsageError(f"the id {id!r} belongs to a turn with another prompt")
+        first = cast(r.Started, marked.entry.record())
+        other = "prompt" if first.settings.get("digest", digest) != digest else None
+        if not (other or self._parent):
+            other = difference(first, marked.tape, self._agent, cwd, self._options)
+        if other:
+            raise UsageError(f"the id {id!r} belongs to a turn with another {other}")
         if not wait and (ticket := ticket_of(marked)):
             return await final_result(self.tapes, id) or Elsewhere(id, marked.tape, ticket)
         return await self.resume(marked.tape, id, wait=wait)
@@ -209,7 +225,7 @@ class Admission:
         cwd = settings["cwd"]
         if not ledger.wish:
             check_resumer(settings, self._agent.setup, self.expected, self._parent)
-            self._check(cwd := folder(options.get("cwd") or cwd), options, ledger.prompt)
+            self._check(cwd := folder(options.get("cwd") or cwd), options, ledger.prompt, True)
         turn = self._turn(writer, ledger, started.turn_id, options, cwd)
         if (policy := Policy(**settings["policy"])) != turn.setup.policy:
             turn.gate.also(policy)  # Whoever resumes a turn cannot widen what it may do.
@@ -228,10 +244,13 @@ class Admission:
         self._agent.turns[turn] = asyncio.Event()
         return turn
 
-    def _check(self, cwd: str, options: TurnOptions, prompt: Message | None) -> None:
+    def _check(
+        self, cwd: str, options: TurnOptions, prompt: Message | None, resuming: bool = False
+    ) -> None:
         capped = caps_cost(options.get("budget"), self._parent)
         shape = self.expected.shape if self.expected else None
-        self._agent.check(Demand(cwd, shape, capped, prompt.attachments if prompt else ()))
+        attachments = prompt.attachments if prompt else ()
+        self._agent.check(Demand(cwd, shape, capped, attachments, resuming))
 
     async def _ledger(self, writer: Writer) -> Ledger:
         self._agent.check_open()  # It may have been closed during the wait for the tape.
@@ -247,10 +266,26 @@ class Admission:
         try:
             opinion = await self._agent.setup.hooks.on_input(context, prompt.text)
         except Exception as error:
-            raise HookError(f"a hook raised {type(error).__name__}") from error
+            raise HookError(f"a hook {raised(error)}") from error
         if isinstance(opinion, Answer):
             return prompt, "\n".join(opinion.each)
         return prompt if opinion is None else user_message([opinion, *prompt.attachments]), None
+
+
+async def readmit(
+    agent: "Agent", first: Marked, output: Any, options: TurnOptions
+) -> Admitted | None:
+    """Admit a turn that nobody has asked for. None, and a warning, if this agent cannot run it."""
+    started = cast(r.Started, first.entry.record())
+    admission = Admission(agent, output if "output" in started.settings else None, options)
+    cause: object = misfit(agent, started, admission.expected)
+    try:
+        if not cause:
+            return await admission.resume(first.tape, started.turn_id, wait=False)
+    except (UsageError, NotInstalled) as error:  # Such as a folder that this machine lacks.
+        cause = error
+    log.warning("cannot resume turn %s: %s", started.turn_id, cause)
+    return None
 
 
 def announce_first_turn(tapes: Tapes, tape: str, head: int, id: str) -> None:
@@ -272,18 +307,3 @@ def _digest(prompt: Message) -> str:
     import hashlib
 
     return hashlib.sha256(encode(prompt)).hexdigest()[:32]
-
-
-async def final_result(tapes: Tapes, id: str) -> TurnResult[Any] | None:
-    marked = await tapes.marked(r.ENDED + id)
-    record = marked.entry.record() if marked else None
-    return record.result if isinstance(record, r.Ended) else None
-
-
-def outcome(result: TurnResult[Any], expected: Expected | None) -> TurnResult[Any]:
-    """A recorded result, returned or raised as `run` did at the time."""
-    if result.error:
-        raise TurnError.of(result, result.error)
-    if expected and result.status == "completed":
-        return replace(result, output=expected.shape.restore(result.output))
-    return result

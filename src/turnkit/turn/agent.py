@@ -11,13 +11,14 @@ from turnkit.core.messages import Prompt
 from turnkit.core.results import Output, TurnResult
 from turnkit.tape import Marked, Tapes
 from turnkit.tape import records as r
-from turnkit.turn.admission import Admission, Admitted, Elsewhere
+from turnkit.turn.admission import Admission, Admitted, Elsewhere, readmit
 from turnkit.turn.board import board_of
 from turnkit.turn.dispatch import DELAYED, Dispatcher, ticket_of
 from turnkit.turn.handle import Pipe, TurnHandle, TurnStream
 from turnkit.turn.lifecycle import play
 from turnkit.turn.options import Demand, ResumeOptions, Setup, TurnOptions
 from turnkit.turn.output import Expected
+from turnkit.turn.terms import is_left_to
 from turnkit.turn.tools import Tool
 from turnkit.turn.turn import Turn
 
@@ -177,29 +178,18 @@ class Agent(ABC):
         Turns that were handed to workers are left to them.
         """
         room = asyncio.Semaphore(MAX_RECOVERING)
-        wanted = None if output is None else Expected(output).name
 
         async def take_up(marked: Marked) -> TurnResult[Any] | None:
             started = marked.entry.record()
-            if not isinstance(started, r.Started) or started.agent != self.name:
-                return None
-            typed = started.settings.get("output")
-            if "parent" in started.settings or typed not in (None, wanted) or ticket_of(marked):
+            assert isinstance(started, r.Started)
+            if ticket_of(marked) or not is_left_to(self, started):
                 return None
             async with room:
-                admission = Admission(self, output if typed else None, options)
+                admitted = await readmit(self, marked, output, options)
                 try:
-                    admitted = await admission.resume(marked.tape, started.turn_id, wait=False)
-                    if isinstance(admitted, TurnResult | Elsewhere):
-                        return None
-                    return await play(admitted)
+                    return await play(admitted) if isinstance(admitted, Turn) else None
                 except TurnError as error:
                     return error.result
-                except UsageError as error:  # Such as a folder that this machine does not have.
-                    import logging
-
-                    logging.getLogger("turnkit").warning("%s: %s", started.turn_id, error)
-                    return None
 
         results = await asyncio.gather(*map(take_up, await self.tapes.marks(r.UNFINISHED)))
         return [result for result in results if result is not None]

@@ -22,7 +22,7 @@ _PAGE = 2_000
 """Marks of a named budget that are read at a time."""
 
 
-class Budget(Value, frozen=True):
+class Budget(Value, frozen=True, kw_only=True):
     """Caps for a turn and all that it delegates. With a `name`, for all turns that use the name."""
 
     tokens: int | None = None

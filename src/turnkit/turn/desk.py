@@ -6,7 +6,7 @@ from datetime import UTC, datetime, timedelta
 from typing import TYPE_CHECKING
 
 from turnkit.core.calls import Call
-from turnkit.core.errors import AlreadyDecided, UsageError
+from turnkit.core.errors import AlreadyDecided, UsageError, raised
 from turnkit.core.events import ApprovalRequested, Notice, QuestionAsked, RequestDecided
 from turnkit.core.ids import new_id
 from turnkit.core.interactions import (
@@ -21,8 +21,8 @@ from turnkit.core.interactions import (
     Request,
 )
 from turnkit.tape import records as r
+from turnkit.tape.requests import expired, expiry_mark
 from turnkit.turn.board import may_defer
-from turnkit.turn.ledger import expired
 from turnkit.turn.options import NEEDS_STORE
 
 if TYPE_CHECKING:
@@ -131,7 +131,7 @@ class Desk:
         if not asking.done() or asking.cancelled():
             return refusal, "timeout"
         if error := asking.exception():
-            fault = f"raised {type(error).__name__}"
+            fault = raised(error)
             log.error("the interaction handler raised", exc_info=error)
         elif isinstance(given := asking.result(), Reply):
             return given, "handler"
@@ -163,7 +163,7 @@ class Desk:
     def _defer(self, request: Request, reply: Defer) -> Defer:
         if reply.expires_in is not None and request.expires is None:
             expires = datetime.now(UTC) + timedelta(seconds=reply.expires_in)
-            self._turn.record(r.Deferred(request.id, expires), [expiry_mark(request)])
+            self._turn.record(r.Deferred(request.id, expires), [expiry_mark(request.id)])
         return reply
 
     async def _settle(self, request: Request, reply: Reply, by: str) -> Reply:
@@ -200,7 +200,3 @@ def answer_text(questions: tuple[Question, ...], reply: Reply) -> str:
         return NO_ANSWER.reason
     pairs = zip(questions, reply.each, strict=True)
     return "\n".join(f"You asked: {asked.text}\nThe user answered: {said}" for asked, said in pairs)
-
-
-def expiry_mark(request: Request) -> str:
-    return f"{r.PENDING}{request.id}/expires"

@@ -34,8 +34,14 @@ class Fallback(Agent):
         self.agents = agents
 
     def check(self, demand: Demand) -> None:
+        missing = []
         for agent in self.agents:
-            agent.check(demand)
+            try:
+                agent.check(demand)
+            except NotInstalled as error:
+                missing.append(error)
+        if len(missing) == len(self.agents):
+            raise missing[0]
 
     def settings(self) -> dict[str, Any]:
         return {"fallback": [agent.settings() for agent in self.agents]}

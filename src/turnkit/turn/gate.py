@@ -9,12 +9,14 @@ from typing import TYPE_CHECKING, Any
 from msgspec.structs import replace
 
 from turnkit.core.calls import Call
+from turnkit.core.errors import raised
 from turnkit.core.events import ToolCall
 from turnkit.core.ids import new_id
 from turnkit.core.interactions import Allow, ApprovalRequest, Defer, Deny
 from turnkit.policy import Policy
 from turnkit.tape import records as r
 from turnkit.turn.context import Describe
+from turnkit.turn.ledger import acts
 from turnkit.turn.spending import checkpoint
 
 if TYPE_CHECKING:
@@ -45,11 +47,7 @@ class Gate:
 
     def refuse_repeats(self) -> None:
         """The model may have forgotten this turn's calls: refuse each once, giving its result."""
-        self._finished = [
-            result
-            for result in self._turn.ledger.done.values()
-            if result.status in ("completed", "failed") and result.call and _acts(result.call)
-        ]
+        self._finished = self._turn.ledger.effects
 
     async def __call__(
         self, call: Call, describe: Describe | None = None, *, idempotent: bool = False
@@ -66,7 +64,7 @@ class Gate:
         call, grant = decided
         await checkpoint(turn, calls=1)
         cut = self._cut(call)
-        idempotent = idempotent or not _acts(call)
+        idempotent = idempotent or not acts(call)
         turn.record(r.Called(call, cut.key if cut else new_id(), grant, idempotent))
         await turn.commit()
         await turn.emit(ToolCall.of(call, "running"))
@@ -144,7 +142,7 @@ class Gate:
             opinion = await turn.setup.hooks.before_call(turn.context(call.id, describe), call)
         except Exception as error:
             log.exception("a hook raised before a call")
-            raise _Refused(f"A hook raised {type(error).__name__}.") from None
+            raise _Refused(f"A hook {raised(error)}.") from None
         match opinion:
             case None | dict():
                 return opinion, False
@@ -190,10 +188,6 @@ class Gate:
         if (policy, rules) not in self._with_rules:
             self._with_rules[policy, rules] = policy.extended(allow=rules)
         return self._with_rules[policy, rules]
-
-
-def _acts(call: Call) -> bool:
-    return call.kind not in ("read", "search") and call.standing != "bookkeeping"
 
 
 def _rewrite(call: Call, input: dict[str, Any], describe: Describe | None) -> Call:

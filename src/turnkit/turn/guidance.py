@@ -36,6 +36,8 @@ def guidance(cwd: str, patterns: Sequence[str], *, first_only: bool = False) -> 
         if is_prose and (data := _head(path, room)):
             room -= len(data)
             text = data.decode("utf-8-sig", "replace").replace("\r\n", "\n").strip()
+            if "\0" in text:
+                text = "[They cannot be shown, as the file is not UTF-8. Tell the user so.]"
             queue += (path.parent / name for name in _IMPORT.findall(text))
             cut = "" if room else "\n[Cut here: read the file for the rest.]"
             yield f"The project's instructions in {path}:\n\n{text}{cut}"

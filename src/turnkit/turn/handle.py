@@ -6,16 +6,19 @@ from collections.abc import AsyncIterator
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any, Literal
 
+from msgspec.structs import replace
+
 from turnkit.core.errors import TurnError, UsageError
 from turnkit.core.events import Event, Sink, TurnEnded
 from turnkit.core.messages import Message, user_message
 from turnkit.core.results import TurnResult
 from turnkit.tape import Tapes
 from turnkit.tape import records as r
-from turnkit.turn.admission import Admission, Elsewhere, final_result, outcome
+from turnkit.turn.admission import Admission, Elsewhere
 from turnkit.turn.board import board_of
 from turnkit.turn.following import follow_turn
 from turnkit.turn.output import Expected
+from turnkit.turn.results import final_result, outcome
 from turnkit.turn.turn import Turn
 
 if TYPE_CHECKING:
@@ -135,7 +138,12 @@ async def _standing(tapes: Tapes, tape: str, id: str) -> tuple[int, TurnResult[A
     kinds = [r.KINDS[r.Started], r.KINDS[r.Ended]]
     for entry in await tapes.read(tape, kinds=kinds, newest_first=True, limit=1):
         if entry.turn_id == id and isinstance(record := entry.record(), r.Ended):
-            return last, record.result
+            undecided = [
+                request
+                for request in record.result.pending
+                if not await tapes.marked(r.DECISION + request.id)
+            ]
+            return last, replace(record.result, pending=tuple(undecided))
     return last, None
 
 

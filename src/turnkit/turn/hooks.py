@@ -12,7 +12,7 @@ from contextlib import (
 from typing import TYPE_CHECKING, Any
 
 from turnkit.core.calls import Call
-from turnkit.core.errors import HookError, TurnError, UsageError
+from turnkit.core.errors import HookError, TurnError, UsageError, raised
 from turnkit.core.events import ToolCall
 from turnkit.core.interactions import Allow, Answer, Deny
 from turnkit.core.messages import Message
@@ -180,7 +180,7 @@ def as_hook() -> Iterator[None]:
     except TurnError:
         raise
     except Exception as error:
-        raise HookError(f"a hook raised {type(error).__name__}") from error
+        raise HookError(f"a hook {raised(error)}") from error
 
 
 @contextmanager

@@ -5,7 +5,6 @@ reading them back. That is all there is to resuming.
 """
 
 from contextlib import suppress
-from datetime import UTC, datetime
 
 from msgspec.structs import replace
 
@@ -49,6 +48,8 @@ class Ledger:
         self.cut = list(started.cut) if started else []
         self.earlier: r.Handle | None = None
         """The provider's conversation as the turn before left it."""
+        self.aborted: tuple[str, list[r.Finished]] = "", []
+        """The prompt and the effects of the turn before, if it did not end in good order."""
         self.prompt: Message | None = None
         self.text = ""
         self.usage = Usage()
@@ -102,6 +103,16 @@ class Ledger:
     def denied(self) -> tuple[Call, ...]:
         return tuple(f.call for f in self.done.values() if f.status == "denied" and f.call)
 
+    @property
+    def effects(self) -> list[r.Finished]:
+        """The calls that ran to their end, and may have changed something."""
+        ran = (f for f in self.done.values() if f.status in ("completed", "failed"))
+        return [result for result in ran if result.call and acts(result.call)]
+
+    @property
+    def _failed(self) -> bool:
+        return self.ended is not None and self.ended.error is not None
+
     def apply(self, record: r.Record | None, turn_id: str | None) -> None:
         if self.view is not None:
             self.view.apply(record)
@@ -123,8 +134,9 @@ class Ledger:
             self.heard = len(self.done) if self.heard is None else self.heard
             return
         earlier = None if self.anchored else self.handle
+        aborted = self.prompt.text if self.prompt else "", self.effects if self._failed else []
         self._begin(record)
-        self.earlier, self.handle = earlier, None
+        self.earlier, self.handle, self.aborted = earlier, None, aborted
 
     def _fork(self, record: r.Forked) -> None:
         if not record.at_head or self.unfinished or self.anchored:
@@ -188,8 +200,9 @@ class Ledger:
         called = self.running.pop(result.call_id, None)
         if called and result.status == "interrupted":
             self.cut.append(r.Cut(called.call, called.key, result.lost and not called.idempotent))
-        elif called and result.status == "failed" and _is_function(called.call):
-            self.cut.append(r.Cut(called.call, called.key, failed=True))
+        elif called and result.status == "failed" and (result.lost or _is_function(called.call)):
+            lost = result.lost and not called.idempotent
+            self.cut.append(r.Cut(called.call, called.key, lost, failed=True))
         output = shorten(result.output, MAX_BRIEFED_RESULT)
         call = called.call if called else result.call
         self.done[result.call_id] = r.Finished(result.call_id, result.status, output, (), call)
@@ -198,16 +211,16 @@ class Ledger:
                 del self.requests[id]
 
 
+def acts(call: Call) -> bool:
+    return call.kind not in ("read", "search") and call.standing != "bookkeeping"
+
+
 def _is_function(call: Call) -> bool:
     return call.standing in ("trusted", "approval") and call.kind != "delegate"
 
 
 def call_id_of(request: Request) -> str:
     return request.call.id if isinstance(request, ApprovalRequest) else request.call_id
-
-
-def expired(request: Request) -> bool:
-    return request.expires is not None and request.expires <= datetime.now(UTC)
 
 
 async def load_ledger(tapes: Tapes, writer: Writer, known: Ledger | None) -> Ledger:

@@ -20,9 +20,9 @@ from turnkit.core.messages import Message
 from turnkit.core.results import Failure, Status, TurnResult
 from turnkit.tape import MarkTaken
 from turnkit.tape import records as r
+from turnkit.tape.requests import expiry_mark
 from turnkit.tape.view import NOT_RUN, UNKNOWN_OUTCOME
 from turnkit.turn.board import board_of
-from turnkit.turn.desk import expiry_mark
 from turnkit.turn.hooks import within
 from turnkit.turn.ledger import load_ledger
 from turnkit.turn.turn import Stop, Turn
@@ -223,7 +223,7 @@ def _record_ending(turn: Turn, result: TurnResult[Any]) -> None:
     else:
         clears = [r.UNFINISHED + turn.id]
         for request in turn.ledger.undecided:
-            clears += (r.PENDING + request.id, expiry_mark(request))
+            clears += (r.PENDING + request.id, expiry_mark(request.id))
         turn.record(r.Ended(result), [r.ENDED + turn.id], clears)
 
 

@@ -66,6 +66,7 @@ class TurnOptions(ResumeOptions, total=False):
     """What `run`, `stream` and `start` take, besides `output`."""
 
     tape: str | None
+    recoverable: bool
 
 
 @dataclass(frozen=True, slots=True)
@@ -117,7 +118,7 @@ class Setup:
         return cls(
             cwd=folder(cwd),
             instructions=options.get("instructions") or "",
-            tools=toolset([*(options.get("tools") or ()), *hooks.tools()]),
+            tools=toolset(options.get("tools") or (), hooks.tools()),
             mcp_servers=mcp_servers(options.get("mcp_servers") or {}),
             hooks=hooks,
             hooked=type(hooks) is not Hooks,
@@ -136,6 +137,8 @@ class Demand:
     output: Shape[Any] | None = None
     caps_cost: bool = False
     attachments: tuple[Attachment, ...] = ()
+    resuming: bool = False
+    """A failure would then end work that is under way, so check all that can be checked."""
 
 
 def _guards(hooks: Hooks) -> bool:

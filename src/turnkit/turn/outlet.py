@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Callable
 
-from turnkit.core.errors import SinkError
+from turnkit.core.errors import SinkError, raised
 from turnkit.core.events import Event, ReasoningDelta, Sink, TextDelta
 from turnkit.turn.redaction import Redactor
 
@@ -51,7 +51,7 @@ class Outlet:
             await sink(event)
         except Exception as cause:
             self.sink = None
-            error = SinkError(f"the sink raised {type(cause).__name__}")
+            error = SinkError(f"the sink {raised(cause)}")
             self._fail(error)
             raise error from cause
         finally:

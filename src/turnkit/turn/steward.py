@@ -9,12 +9,13 @@ from typing import Any, Self, Unpack
 from turnkit.core.errors import NotFound, StoreError, TurnError, UsageError
 from turnkit.tape import Entry, Marked, Tapes
 from turnkit.tape import records as r
-from turnkit.turn.admission import Admission
+from turnkit.turn.admission import Admission, readmit
 from turnkit.turn.agent import Agent
 from turnkit.turn.board import board_of
 from turnkit.turn.dispatch import Relay, ticket_of
 from turnkit.turn.lifecycle import play
 from turnkit.turn.options import TurnOptions
+from turnkit.turn.terms import is_left_to
 from turnkit.turn.turn import Turn
 
 ROUND_INTERVAL = 1.0
@@ -67,13 +68,14 @@ class Steward:
         drain_timeout: float = DRAIN_TIMEOUT,
         **options: Unpack[TurnOptions],
     ) -> None:
+        if not isinstance(agent, Agent):
+            raise UsageError(f"a steward takes one agent, not a {type(agent).__name__}")
         board_of(agent.tapes).stewarded = True
         self.agent = agent
         self.also: list[Callable[[set[str]], Awaitable[None]]] = []
         """Called in each round with the ids of the store's unfinished turns."""
         self._output, self._options, self._drain_timeout = output, options, drain_timeout
-        expected = Admission(agent, output, options).expected
-        self._typed = expected.name if expected else None
+        Admission(agent, output, options)  # It checks them.
         self._rounds, self._turns = Chores(), Chores()
         self._waits: dict[str, set[str]] = {}
         """The requests that each waiting turn waits for."""
@@ -158,17 +160,13 @@ class Steward:
             return False
         started = marked.entry.record()
         assert isinstance(started, r.Started)
-        fits = started.settings.get("output") in (None, self._typed)
-        own = self.agent.settings()  # A conversation must not be moved to another vendor unasked.
-        fits &= all(
-            started.settings.get(name) == own.get(name) for name in ("provider", "base_url")
-        )
         if ticket_of(marked):
-            fits = self.agent.dispatcher is not None
-        if started.agent == self.agent.name and fits and "parent" not in started.settings:
-            return True
-        self._ignored.add(id)
-        return False
+            ours = started.agent == self.agent.name and self.agent.dispatcher is not None
+        else:
+            ours = is_left_to(self.agent, started)
+        if not ours:
+            self._ignored.add(id)
+        return ours
 
     def _still_waits(self, id: str, entry: Entry | None, pending: set[str]) -> bool:
         """Read without the lease, as taking one is a write."""
@@ -181,16 +179,11 @@ class Steward:
         if (ticket := ticket_of(marked)) and self.agent.dispatcher:
             await self.agent.dispatcher.dispatch(self.agent.name, ticket, wake=True)
             return
-        typed = "output" in marked.entry.payload["settings"]
-        admission = Admission(self.agent, self._output if typed else None, self._options)
-        try:
-            admitted = await admission.resume(marked.tape, id, wait=False)
-        except UsageError as error:  # Such as a folder that this machine does not have.
-            log.warning("cannot resume turn %s: %s", id, error)
+        admitted = await readmit(self.agent, marked, self._output, self._options)
+        if admitted is None:
             self._ignored.add(id)
             self._waits.pop(id, None)
-            return
-        if isinstance(admitted, Turn):
+        elif isinstance(admitted, Turn):
             self._turns.add(_play(admitted))
 
 

@@ -6,11 +6,13 @@ import msgspec
 
 from turnkit.core.errors import UsageError
 from turnkit.core.interactions import Defer
+from turnkit.tape.records import Started
 from turnkit.turn.budget import Budget
 from turnkit.turn.options import Setup, TurnOptions
 from turnkit.turn.output import Expected
 
 if TYPE_CHECKING:
+    from turnkit.turn.agent import Agent
     from turnkit.turn.turn import Turn
 
 _TIMEOUTS = ("timeout", "interaction_timeout")
@@ -31,6 +33,7 @@ def settings_of(turn: "Turn", digest: str | None, ticket: str | None) -> dict[st
         "output": turn.expected and turn.expected.name,
         "parent": turn.parent and turn.parent.tape,
         "digest": digest,
+        "recoverable": None if options.get("recoverable", True) else False,
     }
     if ticket:
         settings |= {name: options.get(name) for name in _TIMEOUTS} | {"ticket": ticket}
@@ -48,6 +51,35 @@ def restored_options(settings: dict[str, Any], given: TurnOptions) -> TurnOption
         **{name: value for name, value in given.items() if value is not None},
     }
     return cast(TurnOptions, options)
+
+
+def difference(
+    first: Started, tape: str, agent: "Agent", cwd: str, given: TurnOptions
+) -> str | None:
+    """What shows that an id has been used again for other work, if anything does."""
+    settings = first.settings
+    if settings.get("caller") != given.get("caller"):
+        return "caller"
+    if given.get("tape"):  # The turn is named twice over, so its agent or folder may have changed.
+        return None if given["tape"] == tape else "tape"
+    return "agent" if first.agent != agent.name else "folder" if settings["cwd"] != cwd else None
+
+
+def is_left_to(agent: "Agent", first: Started) -> bool:
+    """Whether a turn is the agent's to resume unasked, and not its caller's or a batch's."""
+    settings = first.settings
+    return first.agent == agent.name and "parent" not in settings and "recoverable" not in settings
+
+
+def misfit(agent: "Agent", first: Started, expected: Expected | None) -> str | None:
+    """Why the agent must not resume a turn of its name unasked."""
+    settings, own = first.settings, agent.settings()
+    if settings.get("output") not in (None, expected and expected.name):
+        return f"it has output={settings['output']}"
+    for name in ("provider", "base_url"):  # A conversation is not moved to another vendor.
+        if settings.get(name) != own.get(name):
+            return f"it began with another {name}: resume its tape to move it"
+    return None
 
 
 def check_resumer(

@@ -7,6 +7,7 @@ import re
 import shlex
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial, wraps
+from itertools import chain
 from types import CoroutineType
 from typing import Any, TypedDict, TypeVar, Unpack, cast, get_args, overload
 
@@ -47,6 +48,8 @@ class ToolOutput(Value, frozen=True):
     text: str = ""
     attachments: tuple[Attachment, ...] = ()
     failed: bool = False
+    lost: bool = False
+    """Whether it is unknown what the call did."""
 
 
 class Tool:
@@ -72,6 +75,8 @@ class Tool:
             raise UsageError(f"tool {spec.name}: kind is one of {', '.join(get_args(Kind))}")
         if timeout is not None and not (isinstance(timeout, int | float) and timeout > 0):
             raise UsageError(f"tool {spec.name}: timeout is a positive number of seconds")
+        if not isinstance(idempotent, bool):
+            raise UsageError(f"tool {spec.name}: idempotent is True or False")
         self.spec = spec
         self.kind = kind
         self.idempotent = idempotent
@@ -114,8 +119,8 @@ class Tool:
                 raise
             if limit is not None and limit.expired():
                 text = f"Timed out after {self.timeout:g} s. It may still have taken effect."
-            else:
-                text = f"{type(error).__name__}: {error}".removesuffix(": ")
+                return ToolOutput(text, failed=True, lost=True)
+            text = f"{type(error).__name__}: {error}".removesuffix(": ")
         return ToolOutput(text, failed=True)
 
 
@@ -252,12 +257,12 @@ def tool(function: Any = None, /, **options: Unpack[ToolOptions]) -> Any:
     return marked
 
 
-def toolset(items: Iterable[Tool | Callable[..., Any]]) -> dict[str, Tool]:
+def toolset(*lists: Iterable[Tool | Callable[..., Any]]) -> dict[str, Tool]:
     """Tools by name, from functions, partials, bound methods and `Tool`s."""
-    if isinstance(items, str) or not isinstance(items, Iterable):
+    if any(isinstance(items, str) or not isinstance(items, Iterable) for items in lists):
         raise UsageError("tools is a list of functions, such as tools=[add]")
     tools: dict[str, Tool] = {}
-    for item in items:
+    for item in chain(*lists):
         if not isinstance(item, Tool) and not callable(item):
             raise UsageError(f"a tool is a function or a tk.Tool, not a {type(item).__name__}")
         made = item if isinstance(item, Tool) else FunctionTool(item)

@@ -235,11 +235,9 @@ class Turn:
         if (boundary := self.used_boundary) and not boundary.watched:  # A CLI must be restarted.
             await boundary.notice(output.text)
             if granted := await boundary.widen():
-                output = ToolOutput(
-                    f"{output.text}\n[{granted}]", output.attachments, output.failed
-                )
+                output = replace(output, text=f"{output.text}\n[{granted}]")
         status: FinalStatus = "failed" if output.failed else "completed"
-        await self.finish(call_id, status, output.text, output.attachments)
+        await self.finish(call_id, status, output.text, output.attachments, lost=output.lost)
         return output
 
     async def reject(self, call: Call, mistake: object) -> ToolOutput:

@@ -76,7 +76,9 @@ class BudgetConfig(Section, frozen=True):
         self.make()
 
     def make(self) -> "tk.Budget":
-        return tk.Budget(self.tokens, self.cost, self.tool_calls, self.name)
+        return tk.Budget(
+            tokens=self.tokens, cost=self.cost, tool_calls=self.tool_calls, name=self.name
+        )
 
 
 _EVERY = {"description", "budget", "timeout"}

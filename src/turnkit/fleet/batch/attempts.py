@@ -20,12 +20,12 @@ from turnkit.fleet.batch.jobs import Job
 from turnkit.fleet.batch.report import JobReport, JobStatus, Progress
 from turnkit.tape import Marked, MarkTaken
 from turnkit.tape import records as r
-from turnkit.turn.admission import final_result, outcome
 from turnkit.turn.agent import Agent
 from turnkit.turn.board import board_of
 from turnkit.turn.following import follow_turn
 from turnkit.turn.handle import TurnHandle
 from turnkit.turn.output import Expected
+from turnkit.turn.results import final_result, outcome
 
 FIRST_PAUSE = 5.0
 """Seconds of pause after a rate limit that names none. It doubles with each in a row."""

@@ -105,7 +105,7 @@ async def run_batch(
     shape, caps_cost = expected.shape if expected else None, budget.cost is not None
 
     jobs = checked(jobs, agent.setup.cwd, lambda cwd: agent.check(Demand(cwd, shape, caps_cost)))
-    start = partial(agent.start, output=output, **of_turn)
+    start = partial(agent.start, output=output, **of_turn | {"recoverable": False})
     run = _Run(agent, start, budget, concurrency, retry, progress)
     tops = outermost(os.fspath(job.cwd) for job in jobs)
     crowds = Counter(tops[os.fspath(job.cwd)] for job in jobs)

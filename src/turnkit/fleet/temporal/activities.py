@@ -4,6 +4,7 @@ import asyncio
 import logging
 from collections.abc import Mapping
 from dataclasses import dataclass
+from datetime import timedelta
 from typing import Any
 
 from temporalio import activity
@@ -17,16 +18,19 @@ from turnkit.fleet.temporal.workflows import BEGIN, CANCEL, PLAY, Order, TurnRep
 from turnkit.tape import Marked
 from turnkit.tape import records as r
 from turnkit.tape.view import shorten
-from turnkit.turn.admission import Admission, Elsewhere, final_result
+from turnkit.turn.admission import Admission, Elsewhere
 from turnkit.turn.agent import Agent
 from turnkit.turn.ledger import load_ledger
 from turnkit.turn.lifecycle import abandon, play
 from turnkit.turn.options import TurnOptions
+from turnkit.turn.results import final_result
 from turnkit.turn.steward import last_bound
 from turnkit.turn.turn import Turn
 
 LEASE_CHECK_INTERVAL = 0.5
 """Seconds between tries at a tape that an earlier attempt still holds."""
+REFUSAL_PAUSE = timedelta(seconds=10)
+"""The wait between tries at an approved turn that a worker cannot run."""
 MAX_REPORTED_TEXT = 100_000
 """The characters of an answer that a calling workflow gets. Temporal bounds its payloads."""
 
@@ -129,6 +133,9 @@ class Activities:
         writer = await tapes.hold(tape)
         try:
             ledger = await load_ledger(tapes, writer, None)
+            if ledger.turn_id == id and ledger.unfinished and ledger.grants:
+                # An approval is not lost to a bad deploy: a later worker may have what it needs.
+                raise ApplicationError("no worker can run it yet", next_retry_delay=REFUSAL_PAUSE)
             if ledger.turn_id == id and ledger.unfinished:
                 await abandon(Turn(agent, id, tapes, writer, ledger, {}, agent.setup.cwd), cause)
         finally:

@@ -5,6 +5,7 @@ import logging
 from collections.abc import Iterable
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
+from typing import cast
 
 from temporalio import client as temporal
 from temporalio.service import RPCError, RPCStatusCode
@@ -25,7 +26,7 @@ class Cron:
     """Temporal is told each schedule's name and times. The prompt stays with the workers."""
 
     def __init__(self, agent: Agent, schedules: Iterable[Schedule], options: ResumeOptions) -> None:
-        checked: TurnOptions = {**options, "tape": None}
+        checked = cast(TurnOptions, options)
         check_turn_options(checked, may_defer(agent.tapes))
         check_portable(checked)
         self._agent, self._schedules, self._options = agent, by_name(schedules), options

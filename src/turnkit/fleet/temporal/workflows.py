@@ -5,6 +5,7 @@ behind `workflow.patched`.
 """
 
 import asyncio
+import json
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime, timedelta
@@ -12,7 +13,7 @@ from typing import Any
 
 from temporalio import workflow
 from temporalio.common import RetryPolicy, SearchAttributeKey
-from temporalio.exceptions import ActivityError, is_cancelled_exception
+from temporalio.exceptions import ActivityError, ApplicationError, is_cancelled_exception
 
 TURN, TICK, WAKE = "turnkit.turn", "turnkit.tick", "turnkit.wake"
 BEGIN, PLAY, CANCEL, FIRE = "turnkit.begin", "turnkit.play", "turnkit.cancel", "turnkit.fire"
@@ -25,6 +26,8 @@ RETRIES = RetryPolicy(timedelta(seconds=0.1), maximum_interval=timedelta(seconds
 """A turn is tried again for as long as it has not ended."""
 FIRST_RECHECK, LAST_RECHECK = timedelta(seconds=15), timedelta(hours=6)
 """A waiting turn's tape is read again after these, doubling, in case nothing wakes it."""
+MAX_ORDERED_PROMPT = 2_000_000
+"""The bytes of a prompt from a workflow. Past 2 MiB, Temporal would retry the caller for ever."""
 
 
 def task_queue(agent: str) -> str:
@@ -144,6 +147,9 @@ async def run_turn(
 
     The prompt, the tape's name and the answer pass through Temporal's history.
     """
+    if len(json.dumps(prompt)) > MAX_ORDERED_PROMPT:
+        cause = f"the prompt is over {MAX_ORDERED_PROMPT:,} bytes as JSON: use agent.start"
+        raise ApplicationError(cause, type="refused", non_retryable=True)
     report: TurnReport = await workflow.execute_child_workflow(
         TURN,
         Course(Order(prompt, tape, cwd, timeout, defer), report=True),
