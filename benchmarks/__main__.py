@@ -15,6 +15,7 @@ GROUPS = {
     "inputs": "benchmarks.everywhere:inputs",
     "wires": "benchmarks.everywhere:wires",
     "stores": "benchmarks.everywhere:stores",
+    "features": "benchmarks.everywhere:features",
     "growth": "benchmarks.everywhere:growth",
     "command": "benchmarks.commands:command",
     "a2a_server": "benchmarks.served:server",

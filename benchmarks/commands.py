@@ -13,6 +13,7 @@ import sys
 import termios
 import time
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -21,13 +22,12 @@ from benchmarks.job import STEPS, expect
 from benchmarks.lab import ROUNDS, Figures, best, open_lab
 from benchmarks.loops.base import CONVERSATION, MODEL
 from benchmarks.loops.measures import opened, work
-from benchmarks.table import LINEAR, amount, grown, show, verdict
+from benchmarks.table import LINEAR, TIMES, Row, compare, grown, show
 
 SECTIONS, JOBS, TURNS = 20, 40, 100
 """The usual size of a long answer, of a batch and of a tape."""
-HELP = 0.1
-"""Seconds within which `--help` must have ended."""
 
+_PROGRAMS = ("turnkit", "pai")
 _JOBS = {
     "jsonl": "`run` on JSONL, 10 steps",
     "sqlite": "`run` on SQLite, 10 steps",
@@ -50,9 +50,9 @@ class Ran(NamedTuple):
     printed: str
 
 
-def turnkit(*words: object, terminal: bool = False) -> Ran:
-    """The seconds of a `turnkit` process, and what it printed."""
-    argv = [f"{os.path.dirname(sys.executable)}/turnkit", *map(str, words)]
+def _execute(program: str, *words: object, terminal: bool = False) -> Ran:
+    """The seconds of an installed program's process, and what it printed."""
+    argv = [f"{os.path.dirname(sys.executable)}/{program}", *map(str, words)]
     ours, theirs = pty.openpty() if terminal else os.pipe()
     if terminal:
         termios.tcsetwinsize(theirs, (40, 100))
@@ -68,6 +68,19 @@ def turnkit(*words: object, terminal: bool = False) -> Ran:
     return Ran(sum(after[:2]) - sum(before[:2]), wall, b"".join(printed).decode())
 
 
+turnkit = partial(_execute, "turnkit")
+
+
+def _rendered(ran: Ran, sections: int) -> Ran:
+    expect("headings", [n for n in range(sections) if f"Finding {n}." not in ran.printed], [])
+    expect(
+        "Markdown was rendered",
+        ("| Blank |" in ran.printed.rpartition("Finding")[2], "•" in ran.printed),
+        (False, True),
+    )
+    return ran
+
+
 def _model() -> list[str]:
     return ["-m", MODEL, "--base-url", job.endpoint()["base_url"]]
 
@@ -81,13 +94,10 @@ def _run(scale: int, path: str, postgresql: str) -> dict[str, Ran]:
         expect("the answer", one.printed.strip(), job.answer(2 * steps - 1))
     words, text = ["run", *_model(), f"report {SECTIONS * scale}"], job.report(SECTIONS * scale)
     ran |= {"pipe": turnkit(*words), "json": turnkit(*words, "--json")}
-    ran["terminal"] = turnkit(*words, terminal=True)
+    ran["terminal"] = _rendered(turnkit(*words, terminal=True), SECTIONS * scale)
     expect("the answer", ran["pipe"].printed.strip(), text.strip())
     events = map(json.loads, ran["json"].printed.splitlines())
     job.Text(event["text"] for event in events if event["type"] == "text_delta").check(text)
-    shown = ran["terminal"].printed
-    expect("headings", [n for n in range(SECTIONS * scale) if f"Finding {n}." not in shown], [])
-    expect("Markdown was rendered", ("```" in shown, "•" in shown), (False, True))
     return ran
 
 
@@ -134,10 +144,18 @@ async def jobs(scale: str, postgresql: str) -> Figures:
     return {key: one.cpu for key, one in (ran | await _tape(int(scale), path)).items()}
 
 
-async def usage_text() -> Figures:
-    ran = turnkit("--help")
-    expect("commands are listed", "Run one turn of an agent" in ran.printed, True)
-    return {"wall": ran.wall}
+async def usage_text(program: str) -> Figures:
+    ran = _execute(program, "--help")
+    expect("options are listed", "--version" in ran.printed, True)
+    return {"help": ran.wall}
+
+
+async def answers(program: str) -> Figures:
+    words = ["run", *_model()] if program == "turnkit" else ["-m", f"openai-chat:{MODEL}"]
+    return {
+        str(size): _rendered(_execute(program, *words, f"report {size}", terminal=True), size).cpu
+        for size in (SECTIONS // 10, SECTIONS)
+    }
 
 
 def command() -> None:
@@ -149,8 +167,14 @@ def command() -> None:
             return lab.measure("commands", "jobs", scale, server.url(server.new_database()))
 
         usual, large = best(("1", "10"), run, max(1, ROUNDS - 1)).values()
-        wall = min(lab.measure("commands", "usage_text")["wall"] for _ in range(ROUNDS + 2))
+        found = best(_PROGRAMS, partial(lab.measure, "commands", "usage_text"), ROUNDS + 2)
+        for program, figures in found.items():
+            figures |= lab.measure("commands", "answers", program)
     rows = [[title, *grown(usual[key], large[key], LINEAR)] for key, title in _JOBS.items()]
     show(["CPU of the process, for", "That size", "Ten times that", "Ratio", "Target"], rows)
-    target = verdict(f"under {amount(HELP, 'ms')}", wall < HELP)
-    show(["Time for", "turnkit", "Target"], [["`turnkit --help`", amount(wall, "ms"), target]])
+    rows = [
+        Row("Time for `--help`", "help", "ms", under=100),
+        Row("CPU for 1 kB of Markdown at a terminal", str(SECTIONS // 10), "ms", times=TIMES),
+        Row("10 kB", str(SECTIONS), "ms", times=TIMES),
+    ]
+    compare("Beside Pydantic AI's command", found, rows)

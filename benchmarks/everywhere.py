@@ -7,13 +7,18 @@ from benchmarks.lab import ROUNDS, Figures, best, open_lab
 from benchmarks.table import FLAT, LINEAR, TIMES, Row, compare, grown, show
 
 
-def _race(title: str, run: Callable[[str], Figures], cases: dict[str, tuple[str, str]]) -> None:
+def _race(
+    title: str,
+    run: Callable[[str], Figures],
+    cases: dict[str, tuple[str, str]],
+    loops: tuple[str, ...] = LOOPS,
+) -> None:
     rows = [
         Row(label, f"{case} {scale}", "ms", times=TIMES)
         for case, labels in cases.items()
         for scale, label in zip((1, 10), labels, strict=True)
     ]
-    compare(title, best(LOOPS, run, max(1, ROUNDS - 1)), rows)
+    compare(title, best(loops, run, max(1, ROUNDS - 1)), rows)
 
 
 def _by_steps(**titles: str) -> dict[str, tuple[str, str]]:
@@ -50,6 +55,23 @@ def stores() -> None:
             return lab.measure("loops.variety", "stores", name, server.url(server.new_database()))
 
         _race("Host CPU for a turn on", run, cases)
+
+
+def features() -> None:
+    cases = {
+        "mcp": ("MCP tools, 10 steps", "100 steps"),
+        "delegate": ("3 delegates of two steps each", "30"),
+        "output": ("Typed output of 20 objects", "200"),
+    }
+    with open_lab() as lab:
+        title = "Host CPU for a turn with"
+        _race(title, lambda n: lab.measure("loops.features", "turns", n), cases, LOOPS[:-1])
+        [found] = best(["turnkit"], lambda _: lab.measure("loops.features", "policy")).values()
+    rows = [
+        [title, *grown(found["usual"], found[key], LINEAR)]
+        for key, title in {"commands": "3 commands in the line", "rules": "20 rules"}.items()
+    ]
+    show(["Judging a shell line, with", "That many", "Ten times that", "Ratio", "Target"], rows)
 
 
 _GROWTH = {

@@ -38,6 +38,11 @@ def report(sections: int) -> str:
     )
 
 
+def findings(count: int) -> dict[str, object]:
+    each = {"text": prose(20), "labels": ["bug", "parser"]}
+    return {"findings": [{"line": n, **each} for n in range(count)]}
+
+
 def answer(messages: int) -> str:
     """A turn's last reply. It says how much the model was shown, so a cut history is found out."""
     return f"I was shown {messages:07} messages. {prose(12)}"

@@ -2,7 +2,7 @@
 
 from benchmarks import job
 from benchmarks.loops.tools import CALLS, log
-from turnkit.testing import Read, Request, Say, Shell, Step, Use
+from turnkit.testing import Output, Read, Request, Say, Shell, Step, Use
 
 NOTES = "The parser skips blank lines.\n"
 """The text of notes.txt in the folder where contenders run."""
@@ -15,6 +15,15 @@ def reply(request: Request) -> Step:
     match request.prompt.strip().strip('"').split():  # `opencode run` quotes its prompt.
         case ["work", steps]:
             return _work(request, int(steps))
+        case ["call", steps]:
+            return _work(request, int(steps), wrapped=True)
+        case ["delegate", count]:
+            if request.step:
+                job.expect("the colleague answered", job.answer(3) in request.results[-1], True)
+            more = request.step < int(count)
+            return Use("colleague", prompt="work 2") if more else _answer(request)
+        case ["fill", count]:
+            return Output(job.findings(int(count)))
         case ["read", steps]:
             if request.step:
                 job.expect("notes.txt was read", NOTES.strip() in request.results[-1], True)
@@ -49,10 +58,12 @@ def reply(request: Request) -> Step:
     raise ValueError(f"no such job: {request.prompt!r:.200}")
 
 
-def _work(request: Request, steps: int) -> Step:
+def _work(request: Request, steps: int, wrapped: bool = False) -> Step:
+    """`wrapped`: a host may put each result in a form of its own, as for an MCP tool."""
     if request.step:
         _, _, result = CALLS[(request.step - 1) % len(CALLS)]
-        job.expect("the tool's result", request.results[-1], result)
+        shown = request.results[-1]
+        job.expect("the tool's result", result if wrapped and result in shown else shown, result)
     if request.step == steps - 1:
         return _answer(request)
     name, arguments, _ = CALLS[request.step % len(CALLS)]

@@ -5,7 +5,7 @@ from agno.media import Image
 from agno.models.message import Message
 from agno.models.openai import OpenAIChat, OpenAIResponses
 
-from benchmarks.loops.base import INSTRUCTIONS, Images, Loop, Messages, OnText, Setup
+from benchmarks.loops.base import INSTRUCTIONS, MCP_SERVER, Images, Loop, Messages, OnText, Setup
 
 
 def _model(setup: Setup) -> object:
@@ -34,7 +34,13 @@ def _database(setup: Setup) -> object:
 
 class Contender(Loop):
     async def open(self, setup: Setup) -> None:
-        memory = {}
+        memory, tools = {}, setup.tools
+        if setup.mcp:
+            from agno.tools.mcp import MCPTools
+            from mcp import StdioServerParameters
+
+            server = MCPTools(server_params=StdioServerParameters(**MCP_SERVER), timeout_seconds=60)
+            tools = [*tools, await self.enter_async_context(server)]
         if setup.store:
             memory = {
                 "db": _database(setup),
@@ -45,7 +51,8 @@ class Contender(Loop):
         self.agent = Agent(
             model=_model(setup),
             instructions=INSTRUCTIONS,
-            tools=setup.tools,
+            tools=tools,
+            output_schema=setup.output,
             telemetry=False,
             **memory,
         )

@@ -1,6 +1,8 @@
 """What a contender implements."""
 
 import base64
+import os
+import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from contextlib import AsyncExitStack
@@ -13,6 +15,12 @@ MODEL = "gpt-4.1"
 INSTRUCTIONS = "You are a support agent. Use the tools, and then answer briefly."
 CONVERSATION = "support"
 MAX_STEPS = 100
+HELP = "Give a colleague a task."
+MCP_SERVER = {
+    "command": sys.executable,
+    "args": ["-m", "benchmarks.mcp_server"],
+    "env": {"PYTHONPATH": os.environ.get("PYTHONPATH", "")},
+}
 
 OnText = Callable[[str], object]
 Messages = list[dict[str, str]]
@@ -26,6 +34,10 @@ class Setup(NamedTuple):
     conversation: str = CONVERSATION
     wire: str = "completions"
     tls: bool = False
+    mcp: bool = False
+    """Whether it also has the tools of `MCP_SERVER`."""
+    output: type | None = None
+    """With one, a turn returns a value of this type."""
 
     @property
     def store_kind(self) -> str | None:
@@ -66,6 +78,15 @@ class Loop(AsyncExitStack, ABC):
         self, prompt: str, on_text: OnText, history: Any = None, images: Images = ()
     ) -> object:
         """Stream a turn, look at every event, and return the final text."""
+
+    def as_tool(self) -> Tool:
+        """This agent as the tool `colleague` of another."""
+
+        async def colleague(prompt: str) -> str:
+            return await self.run(prompt, id)
+
+        colleague.__doc__ = HELP
+        return colleague
 
 
 def data_url(image: bytes) -> str:

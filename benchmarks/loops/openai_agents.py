@@ -13,6 +13,7 @@ from openai import AsyncOpenAI
 from benchmarks.loops.base import (
     INSTRUCTIONS,
     MAX_STEPS,
+    MCP_SERVER,
     Images,
     Loop,
     Messages,
@@ -37,11 +38,21 @@ class Contender(Loop):
     async def open(self, setup: Setup) -> None:
         client = await self.enter_async_context(AsyncOpenAI(**setup.endpoint))
         wire = OpenAIResponsesModel if setup.wire == "responses" else OpenAIChatCompletionsModel
+        servers = []
+        if setup.mcp:
+            from agents.mcp import MCPServerStdio
+
+            server = MCPServerStdio(
+                MCP_SERVER, cache_tools_list=True, client_session_timeout_seconds=60
+            )
+            servers.append(await self.enter_async_context(server))
         self.agent = Agent(
             name="support",
             instructions=INSTRUCTIONS,
             model=wire(setup.model, client),
             tools=[function_tool(tool) for tool in setup.tools],
+            mcp_servers=servers,
+            output_type=setup.output,
         )
         self.session = _session(setup)
 

@@ -9,6 +9,7 @@ from pydantic_ai import (
     ModelMessage,
     ModelRequest,
     ModelResponse,
+    NativeOutput,
     PartDeltaEvent,
     PartStartEvent,
     TextPart,
@@ -19,7 +20,16 @@ from pydantic_ai import (
 from pydantic_ai.models.openai import OpenAIChatModel, OpenAIResponsesModel
 from pydantic_ai.providers.openai import OpenAIProvider
 
-from benchmarks.loops.base import INSTRUCTIONS, MAX_STEPS, Images, Loop, Messages, OnText, Setup
+from benchmarks.loops.base import (
+    INSTRUCTIONS,
+    MAX_STEPS,
+    MCP_SERVER,
+    Images,
+    Loop,
+    Messages,
+    OnText,
+    Setup,
+)
 
 _LIMITS = UsageLimits(request_limit=MAX_STEPS)
 
@@ -38,7 +48,14 @@ class Contender(Loop):
     lacks = ("sqlite", "jsonl", "postgresql")
 
     async def open(self, setup: Setup) -> None:
-        agent = Agent(_model(setup), instructions=INSTRUCTIONS, tools=setup.tools)
+        options = {"output_type": NativeOutput(setup.output)} if setup.output else {}
+        if setup.mcp:
+            from fastmcp.client.transports import StdioTransport
+            from pydantic_ai.mcp import MCPToolset
+
+            transport = StdioTransport(**MCP_SERVER, keep_alive=False)
+            options["toolsets"] = [MCPToolset(transport, init_timeout=60)]
+        agent = Agent(_model(setup), instructions=INSTRUCTIONS, tools=setup.tools, **options)
         self.agent = await self.enter_async_context(agent)
 
     async def history(self, messages: Messages) -> list[ModelMessage]:
@@ -55,7 +72,7 @@ class Contender(Loop):
         on_text: OnText,
         history: list[ModelMessage] | None = None,
         images: Images = (),
-    ) -> str:
+    ) -> object:
         async def sink(_: object, events: AsyncIterable[AgentStreamEvent]) -> None:
             async for event in events:
                 match event:
