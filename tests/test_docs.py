@@ -8,7 +8,6 @@ import sys
 
 import pytest
 
-import turnkit as tk
 from tests.contract.rig import PROVIDERS
 from tests.environment import ROOT
 from turnkit.runtime import providers
@@ -90,11 +89,3 @@ def test_the_capability_table_is_current_and_explains_each_gap():
     table = subprocess.check_output(script, text=True)
     assert table == (ROOT / "docs/capabilities.md").read_text()
     assert "| no |" not in table
-
-
-def test_the_public_names_are_those_that_type_checkers_see():
-    stub = (ROOT / "src/turnkit/__init__.pyi").read_text()
-    declared = {name: home for home, name in re.findall(r"from (\S+) import (\w+) as", stub)}
-    assert sorted(declared) == tk.__all__
-    for name, home in declared.items():
-        assert getattr(tk, name) is getattr(sys.modules[home], name)

@@ -17,10 +17,10 @@ from hypothesis import strategies as st
 
 from turnkit.core.errors import NotFound, UsageError
 from turnkit.core.results import KeptProcess
-from turnkit.process.managed import ProcessError, Processes, note_kept
+from turnkit.process.managed import ProcessError, Processes
 from turnkit.process.managed.log import LogReader, LogWriter, Secrets, plain
 from turnkit.process.managed.plan import secrets_in
-from turnkit.process.managed.registry import Registry
+from turnkit.process.managed.registry import Registry, note_kept
 from turnkit.process.sandboxes import Sandbox
 from turnkit.process.sandboxes.nono.backend import Nono
 from turnkit.process.table import system_table

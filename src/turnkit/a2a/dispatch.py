@@ -19,8 +19,9 @@ from turnkit.tape.entry import now
 from turnkit.tape.stores.memory import MemoryStore
 from turnkit.turn.agent import Agent
 from turnkit.turn.board import board_of
+from turnkit.turn.chores import Chores
 from turnkit.turn.handle import TurnHandle
-from turnkit.turn.steward import Chores, Steward
+from turnkit.turn.steward import Steward
 
 ADOPTION_AGE = 1.0
 """Seconds for which a new task is left to the process that accepted it."""

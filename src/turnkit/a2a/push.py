@@ -26,7 +26,7 @@ from turnkit.core.value import encode
 from turnkit.tape import Marked, MarkTaken
 from turnkit.tape.entry import draft
 from turnkit.tape.records import TaskPush
-from turnkit.turn.steward import Chores
+from turnkit.turn.chores import Chores
 
 if TYPE_CHECKING:
     from aiohttp import ClientSession

@@ -23,9 +23,12 @@ from turnkit.tape import Tapes, Writer
 from turnkit.tape import records as r
 from turnkit.turn.agent import Agent
 from turnkit.turn.board import may_defer
+from turnkit.turn.chores import Chores
 from turnkit.turn.handle import TurnHandle
 from turnkit.turn.options import ResumeOptions, TurnOptions, check_turn_options
-from turnkit.turn.steward import Chores, last_bound
+from turnkit.turn.steward import last_bound
+
+__all__ = ["Overlap", "Run", "Schedule", "Scheduler", "fire", "last_run"]
 
 LOOK_INTERVAL = 1.0
 """Seconds between looks at the clock. One long sleep would not notice a suspend or a step."""

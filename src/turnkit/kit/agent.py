@@ -85,12 +85,12 @@ class EmbeddedAgent(Agent):
         if demand.caps_cost:
             require_price(self.client.model)
 
-    async def close_servers(self) -> None:
+    async def _close_servers(self) -> None:
         if self._mcp:
             await self._mcp.close()
 
     async def rest(self) -> None:
-        await self.close_servers()
+        await self._close_servers()
         await self.client.disconnect()
 
     async def drive(self, turn: Turn) -> None:

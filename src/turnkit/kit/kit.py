@@ -23,16 +23,16 @@ class Kit:
         self.hooks = agent.setup.hooks
         self.store = agent.tapes.store
         self._on_close = on_close
-        self.owned = AsyncExitStack()
+        self._owned = AsyncExitStack()
         """What `build` opened, as opposed to what it was handed."""
 
     async def close(self) -> None:
         """Cancel running turns, run `on_close` once, and close what the kit itself opened."""
         on_close, self._on_close = self._on_close, None
         self.agent.closed = True
-        async with self.owned:
+        async with self._owned:
             await self.agent.stop_turns()
-            await self.agent.close_servers()
+            await self.agent._close_servers()
             if on_close and inspect.isawaitable(closing := on_close()):
                 await closing
 
@@ -76,5 +76,5 @@ def build(
     name = options.get("name", client.model)
     kit = Kit(EmbeddedAgent(name, client, setup, max_steps, context_window), on_close)
     if client is not model:
-        kit.owned.push_async_callback(client.close)
+        kit._owned.push_async_callback(client.close)
     return kit

@@ -45,8 +45,8 @@ class CliAgent(Agent):
         super().__init__(options.get("name", provider), runtime.tapes, Setup.of(cwd, options))
         self.provider, self.closed = provider, runtime.closed
         # A sandbox keeps placeholders in the workspace for as long as its process lives.
-        self.stays_warm = runtime.pool.idle_timeout > 0 and self.setup.sandbox is None
-        self._runtime, self._pool, self._options = runtime, runtime.pool, options
+        self._stays_warm = runtime._pool.idle_timeout > 0 and self.setup.sandbox is None
+        self._runtime, self._pool, self._options = runtime, runtime._pool, options
 
     def settings(self) -> dict[str, Any]:
         model, trusted = self._options.get("model"), self._options.get("trust_project")
@@ -83,7 +83,7 @@ class CliAgent(Agent):
 
     async def prewarm(self) -> None:
         """Start a process now, for the next turn that begins a conversation with no `output`."""
-        if not self.stays_warm:
+        if not self._stays_warm:
             raise UsageError("prewarm needs a runtime that keeps processes warm, and no sandbox")
         context: Context[None] = Context(cwd=self.setup.cwd)
         self.check(Demand(context.cwd))
@@ -131,7 +131,7 @@ class CliAgent(Agent):
         raw_frames = self._options.get("raw_frames", False)
         async with self._slot(turn, fits) as slot:
             dialogue = Dialogue(
-                turn, slot, self.provider, self._driver, self.stays_warm, raw_frames
+                turn, slot, self.provider, self._driver, self._stays_warm, raw_frames
             )
             if not await dialogue.run(launch, opening):
                 opening.conversation, opening.source = Conversation(), None
@@ -141,7 +141,7 @@ class CliAgent(Agent):
     @asynccontextmanager
     async def _slot(self, turn: Turn, fits: Callable[[Session], bool]) -> AsyncIterator[Slot]:
         """Room for one process. A delegate that finds none borrows its parent's, which waits."""
-        holders = self._runtime.holders
+        holders = self._runtime._holders
         lenders = (holders[parent] for parent in turn.lineage if parent in holders)
         loan = None if self._pool.has_room else next(lenders, None)
         with turn.off_the_clock():

@@ -30,7 +30,8 @@ def sandbox_plan(
     sandbox: "Sandbox", provider: str | None, cwd: str, env: Mapping[str, str], tapes: Tapes
 ) -> "Plan":
     """What a turn of this CLI could reach; with no provider, one of the embedded agent."""
-    from turnkit.process.sandboxes import Needs, checked_plan
+    from turnkit.process.sandboxes import Needs
+    from turnkit.process.sandboxes.confinement import checked_plan
     from turnkit.turn.boundary import store_folders
 
     private = store_folders(tapes)

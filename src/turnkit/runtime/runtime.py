@@ -65,8 +65,8 @@ class Runtime:
             raise UsageError(f"warm must be True, False or a number of seconds, not {warm!r}")
         self._owns_tapes = not isinstance(store, Tapes)
         self.tapes = store if isinstance(store, Tapes) else Tapes(store)
-        self.pool = Pool(concurrency_limit, IDLE_TIMEOUT if warm is True else warm)
-        self.holders: dict[Turn, asyncio.Lock] = {}
+        self._pool = Pool(concurrency_limit, IDLE_TIMEOUT if warm is True else warm)
+        self._holders: dict[Turn, asyncio.Lock] = {}
         """The turns that hold a slot, each with the lock under which a delegate borrows it."""
         self.closed = False
         self._agents: WeakSet[CliAgent] = WeakSet()
@@ -94,7 +94,7 @@ class Runtime:
         given: dict[str, Any] = {"sink": sink, "interactions": interactions, **request.options}
         own = {name: given.pop(name) for name in CliOptions.__optional_keys__ if name in given}
         agent = self.agent(request.provider, request.cwd, **cast(CliOptions, own))
-        agent.stays_warm &= given.get("tape") is not None
+        agent._stays_warm &= given.get("tape") is not None
         return await agent.run(request.prompt, **given)
 
     async def readiness(
@@ -124,7 +124,7 @@ class Runtime:
 
     async def _close(self) -> None:
         await asyncio.gather(*(agent.stop_turns() for agent in self._agents))
-        await self.pool.drain()
+        await self._pool.drain()
         if "processes" in vars(self):
             await self.processes.close()
         if self._owns_tapes:

@@ -135,7 +135,7 @@ class Agent(ABC):
         admission = Admission(self, output, options | {"sink": pipe.put})
         admitted = await admission.begin(prompt)
         stream = self._launch(TurnStream, admission, admitted)
-        stream.pipe, task = pipe, stream._task
+        stream._pipe, task = pipe, stream._task
         if task:
             task.add_done_callback(pipe.close)
         else:

@@ -189,7 +189,7 @@ class Pipe:
 class TurnStream(TurnHandle):
     """What `stream` gives. Iterating ends with `TurnEnded`, and then raises if the turn failed."""
 
-    pipe: Pipe
+    _pipe: Pipe
     _reader: asyncio.Task[Any] | None = None
     _ended = False
 
@@ -198,7 +198,7 @@ class TurnStream(TurnHandle):
         return self
 
     async def __anext__(self) -> Event:
-        if (event := await self.pipe.get()) is not None:
+        if (event := await self._pipe.get()) is not None:
             self._ended = isinstance(event, TurnEnded)
             return event
         result: TurnResult[Any] | None
@@ -206,7 +206,7 @@ class TurnStream(TurnHandle):
             result, error = await super().result(), None
         except TurnError as failure:
             result, error = failure.result, failure
-        if not self._ended and result is not None and not self.pipe.discarding:
+        if not self._ended and result is not None and not self._pipe.discarding:
             self._ended = True  # The turn had its result already, or gave up on a slow reader.
             return TurnEnded(result)
         if error is not None and not (result and result.status == "cancelled"):
@@ -215,5 +215,5 @@ class TurnStream(TurnHandle):
 
     async def result(self) -> TurnResult[Any]:
         if self._reader in (None, asyncio.current_task()):  # Else nobody would make room.
-            self.pipe.discard()
+            self._pipe.discard()
         return await super().result()

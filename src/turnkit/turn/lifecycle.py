@@ -105,7 +105,7 @@ async def _clear_up(turn: Turn, *, natural: bool) -> None:
         if turn.used_boundary:
             await turn.used_boundary.close()
     if turn.kept:
-        from turnkit.process.managed import note_kept
+        from turnkit.process.managed.registry import note_kept
 
         kept = turn.clean(tuple(turn.kept))
         await asyncio.to_thread(note_kept, kept, cwd=turn.cwd, tape=turn.tape)

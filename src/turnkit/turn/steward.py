@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Callable, Coroutine
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from typing import Any, Self, Unpack
 
@@ -12,6 +12,7 @@ from turnkit.tape import records as r
 from turnkit.turn.admission import Admission, readmit
 from turnkit.turn.agent import Agent
 from turnkit.turn.board import board_of
+from turnkit.turn.chores import Chores
 from turnkit.turn.dispatch import Relay, ticket_of
 from turnkit.turn.lifecycle import play
 from turnkit.turn.options import TurnOptions
@@ -26,31 +27,6 @@ DRAIN_TIMEOUT = 20.0
 """Seconds that running turns get to end at shutdown, before they are left for the next host."""
 
 log = logging.getLogger("turnkit")
-
-
-class Chores:
-    """Background tasks that end with their owner, and whose failures are logged."""
-
-    def __init__(self) -> None:
-        self.tasks: set[asyncio.Task[Any]] = set()
-
-    def add(self, work: Coroutine[Any, Any, Any]) -> asyncio.Task[Any]:
-        self.tasks.add(task := asyncio.create_task(work))
-        task.add_done_callback(self._reap)
-        return task
-
-    def _reap(self, task: asyncio.Task[Any]) -> None:
-        self.tasks.discard(task)
-        if not task.cancelled() and (error := task.exception()):
-            log.error("background work failed", exc_info=error)
-
-    async def finish(self, patience: float = 0) -> None:
-        if self.tasks and patience > 0:
-            await asyncio.wait(self.tasks, timeout=patience)
-        while self.tasks:
-            for task in self.tasks:
-                task.cancel()
-            await asyncio.wait(self.tasks)
 
 
 class Steward:

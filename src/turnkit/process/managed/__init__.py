@@ -2,6 +2,6 @@
 
 from turnkit.process.managed.plan import Restart
 from turnkit.process.managed.processes import Processes
-from turnkit.process.managed.registry import ManagedProcess, ProcessError, note_kept
+from turnkit.process.managed.registry import ManagedProcess, ProcessError
 
-__all__ = ["ManagedProcess", "ProcessError", "Processes", "Restart", "note_kept"]
+__all__ = ["ManagedProcess", "ProcessError", "Processes", "Restart"]

@@ -13,7 +13,6 @@ from turnkit.process.sandboxes.backend import (
 from turnkit.process.sandboxes.confinement import (
     Confinement,
     backend_of,
-    checked_plan,
     confine,
     readiness,
 )
@@ -37,7 +36,6 @@ __all__ = [
     "SandboxError",
     "State",
     "backend_of",
-    "checked_plan",
     "confine",
     "describe",
     "readiness",
