@@ -49,6 +49,11 @@ def test_any_value_in_any_field_converts_as_in_protobuf(value):
             agree({field.json_name: value}, kind)
 
 
+@pytest.mark.parametrize("decimals", ["", ".5", ".001", ".0001", ".000001", ".000000001"])
+def test_a_time_has_the_fewest_decimals(decimals):
+    agree({"timestamp": f"1969-12-31T23:59:59{decimals}Z"}, pb.TaskStatus)
+
+
 def test_a_part_has_one_content():
     agree({"text": "a", "url": "b"}, pb.Part)
 

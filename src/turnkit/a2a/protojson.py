@@ -6,8 +6,7 @@ a small request. These ask once, and leave whatever is unusual to those function
 
 from base64 import b64encode
 from collections.abc import Callable
-from functools import cache
-from operator import methodcaller
+from functools import cache, lru_cache
 from typing import Any, TypeVar
 
 from google.protobuf.json_format import MessageToDict, ParseDict
@@ -39,7 +38,7 @@ def _writer(field: Any) -> tuple[str, Convert | None]:
         names = {value.number: value.name for value in field.enum_type.values}
         return field.json_name, lambda number: names.get(number, number)
     elif field.message_type.name == "Timestamp":
-        write = methodcaller("ToJsonString")
+        write = _time
     else:
         write = as_json if _is_ours(field) else MessageToDict
     return field.json_name, (lambda all: [*map(write, all)]) if _repeats(field) else write
@@ -47,6 +46,17 @@ def _writer(field: Any) -> tuple[str, Convert | None]:
 
 def _base64(data: bytes) -> str:
     return b64encode(data).decode()
+
+
+def _time(stamp: Timestamp) -> str:
+    """With the fewest of 0, 3, 6 and 9 decimals."""
+    decimals = f"{stamp.nanos:09}".removesuffix("000").removesuffix("000").removesuffix("000")
+    return f"{_second(stamp.seconds)}{decimals and '.'}{decimals}Z"
+
+
+@lru_cache(1024)
+def _second(seconds: int) -> str:
+    return Timestamp(seconds=seconds).ToJsonString().removesuffix("Z")
 
 
 def from_json(value: Any, kind: type[M]) -> M:

@@ -40,6 +40,8 @@ from turnkit.tape.records import KINDS, TURN
 MAX_EXCERPT = 200
 """The characters of a prompt in a list of tapes, and of an entry in a search's results."""
 
+_WRITTEN_AT_ONCE = 64 * 1024
+
 _tape = click.argument("tape", shell_complete=tape_names)
 _limit = click.option(
     "-n", "--limit", type=click.IntRange(1), default=20, metavar="N", help="At most N (20)."
@@ -207,8 +209,13 @@ async def export(tape: str, output: str | None, store: str) -> None:
     async with existing_tapes(store) as tapes:
         lines = tapes.export(await find_tape(tapes, tape))
         if output is None or output == "-":
+            held = bytearray()
             async for line in lines:
-                await write(sys.stdout, inert_json(line.decode()))
+                held += line
+                if len(held) >= _WRITTEN_AT_ONCE:
+                    await write(sys.stdout, inert_json(held.decode()))
+                    held.clear()
+            await write(sys.stdout, inert_json(held.decode()))
             return
         with _create(output) as file:
             async for line in lines:

@@ -1,5 +1,8 @@
 """A tape's entries as text for a person."""
 
+import time
+from functools import lru_cache
+
 import turnkit as tk
 from turnkit.app.display.lines import subject, title, usage_text
 from turnkit.app.display.text import bold, dim, one_line, safe, verb
@@ -21,10 +24,20 @@ def entry_lines(entry: tk.Entry, *, full: bool) -> list[str]:
     first, *rest = safe(shown).split("\n")
     if cut := len(text) - len(shown):
         rest.append(dim(f"… {cut:,} more characters (--full shows them)"))
-    margin = f"{entry.id:>5} {entry.date.astimezone():%H:%M:%S} "
+    margin = f"{entry.id:>5} {_clock(entry.micros // 1_000_000)} "
     indent = " " * (len(margin) + _LABEL_WIDTH + 1)
-    head = f"{dim(margin)}{bold(one_line(label).ljust(_LABEL_WIDTH))} {first}"
+    head = f"{dim(margin)}{_label(label)} {first}"
     return [head, *(line and indent + line for line in rest)]
+
+
+@lru_cache(1)
+def _clock(seconds: int) -> str:
+    return time.strftime("%H:%M:%S", time.localtime(seconds))
+
+
+@lru_cache(64)
+def _label(label: str) -> str:
+    return bold(one_line(label).ljust(_LABEL_WIDTH))
 
 
 def describe(entry: tk.Entry) -> tuple[str, str]:
