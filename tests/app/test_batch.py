@@ -61,9 +61,15 @@ def test_exit_statuses_tell_bad_input_waiting_timeouts_and_a_spent_budget(turnki
     model.play(otherwise=work)
     lines = b'{"prompt": "Do"}\n{"prompt": "Do", "cwd": "z"}'
     assert "line 2: the folder" in turnkit(*batch[:-1], "-", input=lines, status=2).stderr
-    assert "is used up" in turnkit(*batch, "--max-tokens", "0", status=1).stderr
+    halted = turnkit(*batch, "--max-tokens", "0", status=1).stderr
+    assert "the batch's budget is used up" in halted
+    assert "raise --max-cost" in halted
+    assert "same command" not in halted
     assert not model.requests
+    assert "only under a new --name" in turnkit(*batch, "--name", "denied").stderr
     assert "3 waiting" in turnkit(*batch, "--defer", status=3).stdout
+    assert "Run its batch" in turnkit("approve", turnkit.json("approvals")[0]["id"]).stdout
+    assert "Run its batch" in turnkit("approvals").stderr
     model.play(otherwise=Hang())
     turnkit(*batch[:-1], "-p", "Hang", "a", "--timeout", "0.1", status=124)
 

@@ -236,7 +236,7 @@ async def test_a_chain_lays_its_policy_over_its_own_copies_of_its_agents(own, mo
     write_team(own.parent, model, repo)
     model.play(Fail.bad_key(), Shell("touch x"), "Refused.")
     config = load()
-    assert config.turn_options("any") == {"budget": tk.Budget(5000), "timeout": 50}
+    assert config.turn_options("any") == {"budget": tk.Budget(tokens=5000), "timeout": 50}
     async with open_agents(config) as agents:
         result = await agents["any"].run("Go", **config.turn_options("any"))
         assert agents["coder"].setup.policy.mode == "ask"

@@ -1,4 +1,5 @@
 import json
+import os
 import signal
 import stat
 
@@ -82,6 +83,36 @@ def test_continue_takes_this_folders_tape_and_agent_but_not_its_policy(turnkit, 
     assert not (repo / "x").exists()
 
 
+def test_a_tape_goes_on_in_its_own_folder_unless_told(turnkit, model, repo):
+    (other := repo.parent / "other").mkdir()
+    model.play("Noted.", Shell("touch a"), "Done.", Shell("touch b"), "Done.")
+    turnkit.run("--tape", "t", "Hi")
+    words = "run", "--tape", "t", "--mode", "full", "Go"
+    assert f"Continuing in {repo}." in turnkit(*words, cwd=other).stderr
+    assert "Continuing" not in turnkit(*words, "-C", other).stderr
+    assert ((repo / "a").exists(), os.listdir(other)) == (True, ["b"])
+    other.rename(repo / "moved")
+    assert "is gone: say where it is with -C" in turnkit(*words, status=2).stderr
+
+
+def test_a_cap_binds_a_turn_and_its_resumption_whatever_the_config_allows(turnkit, model, repo):
+    (config := repo.parent / "config.toml").write_text(
+        f'[agents.a]\nmodel = "scripted"\nbase_url = "{model.base_url}"\nbudget.tokens = 999999'
+    )
+    turnkit.env["TURNKIT_CONFIG"] = str(config)
+    model.play(otherwise=Shell("touch x"))
+    turnkit("run", "-a", "a", "--max-tokens", "150", "--defer", "--tape", "t", "Go", status=3)
+    turnkit("approve", turnkit.json("approvals")[0]["id"])
+    assert "of 150 tokens" in turnkit("resume", "t", status=1).stderr
+
+
+def test_a_folder_whose_name_is_not_utf_8_gets_no_sandbox(turnkit, model, repo):
+    (folder := repo / os.fsdecode(b"caf\xe9")).mkdir()
+    words = "run", "-a", "claude", "--sandbox", "nono", "-C", folder, "Hi"
+    assert "is not UTF-8: rename it" in turnkit(*words, status=2).stderr
+    assert not model.requests
+
+
 @pytest.mark.parametrize(
     ("words", "cause"),
     [
@@ -92,6 +123,7 @@ def test_continue_takes_this_folders_tape_and_agent_but_not_its_policy(turnkit, 
         (["run", "--allow", "shell(", "Hi"], "shell("),
         (["run", "-a", "claud", "Hi"], "try 'claude'"),
         (["run", "-a", "codex", "--base-url", "http://127.0.0.1", "Hi"], "embedded agent"),
+        (["run", "-m", "sonnet", "Hi"], "-a claude -m sonnet"),
         (["run", "-c", "Hi"], "nothing to continue"),
         (["run", "--store", "mysql://me:secret@db", "Hi"], "of no known kind"),
         (["resume", "nope"], "no tape named 'nope'"),

@@ -47,3 +47,10 @@ def test_follow_prints_what_another_process_writes(turnkit, model):
     assert any(entry["payload"].get("text") == "Two." for entry in entries)
     follower.send_signal(signal.SIGINT)
     assert (follower.wait(60), follower.stderr.read()) == (130, b"")
+
+
+def test_show_takes_the_kinds_that_it_prints(turnkit, model):
+    model.play("Hello.")
+    turnkit.run("--tape", "t", "Hi")
+    shown = turnkit("tape", "show", "t", "--kind", "user", "--kind", "turn_ended").stdout
+    assert [line.split()[2] for line in shown.splitlines()] == ["user", "turn_ended"]

@@ -208,6 +208,12 @@ async def test_many_failures_in_a_row_halt_the_batch(agent, model, jobs):
     assert "No such model." in report.halted.message
 
 
+async def test_progress_must_be_async(agent, model, jobs):
+    with pytest.raises(tk.UsageError, match="progress is not an async function"):
+        await run_batch(agent(), jobs("a"), name="n", progress=print)
+    assert not model.requests
+
+
 async def test_the_budget_is_shared_and_survives_a_restart(agent, model, jobs):
     model.play(otherwise="Done.")
 

@@ -9,11 +9,12 @@ from pathlib import Path
 from typing import Any, get_args
 
 import click
+import msgspec
 
 import turnkit as tk
 from turnkit.app.completion import agent_names, model_names, sandbox_names
 from turnkit.app.config import EMBEDDED, AgentConfig, Config, open_agents
-from turnkit.app.config.agents import Mode, PolicyConfig
+from turnkit.app.config.agents import BudgetConfig, Mode, PolicyConfig
 from turnkit.app.config.root import providers
 from turnkit.app.config.sections import unknown
 from turnkit.app.display.text import dim, echo
@@ -49,6 +50,11 @@ class AgentFlags:
         )
 
 
+def folder_option(help: str) -> Callable[[Any], Any]:
+    kind = click.Path(exists=True, file_okay=False, resolve_path=True, path_type=Path)
+    return click.option("-C", "folder", metavar="DIR", type=kind, help=help)
+
+
 _OPTIONS = (
     click.option(
         "-a",
@@ -66,13 +72,7 @@ _OPTIONS = (
         help="With -a, that agent's model. Alone, the embedded agent's, such as openai:gpt-5.",
     ),
     click.option("--base-url", metavar="URL", help="Where the embedded agent's model is served."),
-    click.option(
-        "-C",
-        "folder",
-        metavar="DIR",
-        type=click.Path(exists=True, file_okay=False, resolve_path=True, path_type=Path),
-        help="The folder to work in. By default, the agent's workspace or this one.",
-    ),
+    folder_option("The folder to work in. By default, the tape's, the agent's or this one."),
     click.option(
         "--mode",
         type=click.Choice(get_args(Mode), case_sensitive=False),
@@ -139,12 +139,27 @@ async def choose(config: Config, flags: AgentFlags, last: Started | None = None)
     name, spec = await _base(config, flags, last)
     if flags.base_url and spec.kind != "embedded":
         raise tk.UsageError(f"--base-url is for the embedded agent: {name} has its own address")
+    alone = None if flags.agent or spec.kind != "embedded" else flags.model
+    if alone and not config.can_place(alone, flags.base_url or spec.base_url):
+        raise tk.UsageError(
+            f"{unknown('model', alone, (each.name for each in config.models))}. -m alone takes "
+            f"VENDOR:NAME or --base-url. For a CLI's model, add its agent: -a claude -m {alone}"
+        )
+    has_own = config.first_of(spec).workspace is not None
+    if last and not flags.folder and spec.kind != "remote" and (name == last.agent or not has_own):
+        spec |= AgentConfig(workspace=_folder_of(last))
     confined = last and last.settings.get("sandbox")
     if confined and spec.kind != "remote" and config.first_of(spec).sandbox is None:
         spec |= AgentConfig(sandbox=confined)  # Forgetting a flag must not lift the boundary.
     if flags.sandbox:
         _check_delegates(config, spec, tk.Sandbox.of(flags.sandbox))
     return Choice(config, name, spec | flags.overlay())
+
+
+def _folder_of(started: Started) -> Path:
+    if not (folder := Path(started.settings["cwd"])).is_dir():
+        raise tk.UsageError(f"the tape's folder, {folder}, is gone: say where it is with -C DIR")
+    return folder
 
 
 def _check_delegates(config: Config, spec: AgentConfig, sandbox: "tk.Sandbox") -> None:
@@ -199,7 +214,7 @@ async def _first_ready() -> str:
     )
 
 
-def recorded(config: Config, started: Started) -> Choice:
+def recorded(config: Config, started: Started, folder: Path | None = None) -> Choice:
     """The agent that began a turn: the config's of that name, under what the tape records."""
     settings, spec = started.settings, _configured(config, started)
     if spec is None and settings.get("provider") not in providers():
@@ -209,7 +224,9 @@ def recorded(config: Config, started: Started) -> Choice:
         )
     spec = spec or AgentConfig(settings["provider"])
     if spec.kind != "remote":
-        spec |= AgentConfig(workspace=Path(settings["cwd"]))
+        spec |= AgentConfig(workspace=folder or _folder_of(started))
+    if budget := settings.get("budget"):  # It may have come from flags.
+        spec |= AgentConfig(budget=msgspec.convert(budget, BudgetConfig, from_attributes=True))
     confined, own = settings.get("sandbox"), config.first_of(spec).sandbox
     if confined and not (own and tk.Sandbox.of(own) == tk.Sandbox.of(confined)):
         spec |= AgentConfig(sandbox=confined)  # Else a chain's agents each keep their own.

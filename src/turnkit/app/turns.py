@@ -13,19 +13,20 @@ from pathlib import Path
 from typing import Any
 
 import click
+from msgspec import structs
 
 import turnkit as tk
 from turnkit.app.agents import AgentFlags, Choice, choose, default_name
 from turnkit.app.completion import tape_names
 from turnkit.app.config import Config, config_option
+from turnkit.app.decisions import how_to_decide
 from turnkit.app.display.lines import request_lines, usage_text
 from turnkit.app.display.prompts import Prompts, can_ask
 from turnkit.app.display.screen import Screen, write
-from turnkit.app.display.text import counted, dim, json_line, one_line, safe, yellow
+from turnkit.app.display.text import counted, dim, echo, json_line, one_line, safe, yellow
 from turnkit.app.display.transcript import Transcript, open_screen
 from turnkit.app.store import command_line, last_turn, latest_tape_in
 from turnkit.core.events import Sink
-from turnkit.core.interactions import Request
 from turnkit.policy import suggest_rule
 from turnkit.tape.records import Started
 
@@ -36,6 +37,7 @@ LAST_WORDS_TIMEOUT = 1.0
 
 _STATUSES = {"completed": 0, "waiting": 3, "interrupted": 130}
 _SECONDS = click.FloatRange(0, min_open=True)
+_CAP = "A cap for a turn, or for all the jobs of a batch."
 
 
 def _stacked(*options: Callable[[Any], Any]) -> Callable[[Command], Command]:
@@ -55,7 +57,7 @@ tape_options = _stacked(
 )
 """The flags that `take_up` reads."""
 
-time_options = _stacked(
+limit_options = _stacked(
     click.option(
         "--timeout",
         type=_SECONDS,
@@ -68,10 +70,12 @@ time_options = _stacked(
         metavar="SECONDS",
         help="How long a prompt waits for you. By default, 10 minutes.",
     ),
+    click.option("--max-cost", type=click.FloatRange(0), metavar="DOLLARS", help=_CAP),
+    click.option("--max-tokens", type=click.IntRange(0), metavar="N", help=_CAP),
 )
 
 turn_options = _stacked(
-    time_options,
+    limit_options,
     click.option("--defer", is_flag=True, help="Leave approvals and questions for later."),
     click.option("--json", "as_json", is_flag=True, help="Print one JSON event a line."),
     config_option,
@@ -83,6 +87,7 @@ async def take_up(
     config: Config, tapes: tk.Tapes, flags: AgentFlags, tape: str | None, again: bool
 ) -> tuple[str | None, Started | None, Choice]:
     """The tape of a new turn, how the last turn on it began, and the agent."""
+    told = flags.folder
     if again:
         if tape is not None:
             raise click.UsageError("Give --continue or --tape, not both.")
@@ -91,7 +96,10 @@ async def take_up(
         folder = os.path.realpath(flags.folder or workspace or os.curdir)
         tape, flags = await latest_tape_in(tapes, folder), replace(flags, folder=Path(folder))
     last = await last_turn(tapes, tape) if tape else None
-    return tape, last, await choose(config, flags, last)
+    choice = await choose(config, flags, last)
+    if last and not told and choice.cwd != os.path.realpath(os.curdir):
+        echo(dim(one_line(f"Continuing in {choice.cwd}. -C names another folder.")), err=True)
+    return tape, last, choice
 
 
 @dataclass(frozen=True)
@@ -100,11 +108,15 @@ class Manner:
 
     timeout: float | None
     interaction_timeout: float | None
+    max_cost: float | None = None
+    max_tokens: int | None = None
     defer: bool = False
     as_json: bool = False
     stdin_spent: bool = False
     """Whether stdin held the prompt, so that its not being a terminal says nothing."""
     in_chat: bool = False
+    moved: bool = False
+    """Whether the turn goes on in a folder that its tape does not know."""
 
     def options(self, choice: Choice) -> dict[str, Any]:
         """Keywords for `run` or `resume`: the flags, over what the agent's config sets."""
@@ -113,7 +125,11 @@ class Manner:
             "timeout": self.timeout,
             "interaction_timeout": self.interaction_timeout,
         }
-        return choice.turn_options | {name: flag for name, flag in flags.items() if flag}
+        options: dict[str, Any] = choice.turn_options | {k: v for k, v in flags.items() if v}
+        caps = {"cost": self.max_cost, "tokens": self.max_tokens}
+        if given := {key: cap for key, cap in caps.items() if cap is not None}:
+            options["budget"] = structs.replace(options.get("budget") or tk.Budget(), **given)
+        return options
 
     @property
     def attended(self) -> bool:
@@ -148,7 +164,7 @@ async def conduct(
                     if not manner.as_json:
                         lines = _closing(result, cwd, time.monotonic() - began, unheard)
                         await screen.gap()
-                        await screen.print(*lines, *([] if manner.in_chat else _next(result, cwd)))
+                        await screen.print(*lines, *_next(result, cwd, manner))
 
         options = manner.options(choice)
         if attended:
@@ -170,19 +186,13 @@ async def _as_json(event: tk.Event) -> None:
     await write(sys.stdout, json_line(event))
 
 
-def _how_to_decide(request: Request) -> str:
-    if isinstance(request, tk.QuestionRequest):
-        return command_line("answer", request.id, *["ANSWER"] * len(request.questions))
-    return f"{command_line('approve', request.id)}  (or deny)"
-
-
 def _closing(result: tk.TurnResult[Any], cwd: str, seconds: float, unheard: set[str]) -> list[str]:
     """`unheard` has the id of each call that asked while nobody was there."""
     if result.error and not result.error.delivered:  # There is nothing to sum up.
         return []
     lines = []
     for request in result.pending:
-        lines += [*request_lines(request, cwd), f"Decide: {safe(_how_to_decide(request))}", ""]
+        lines += [*request_lines(request, cwd), f"Decide: {safe(how_to_decide(request))}", ""]
     for process in result.processes:
         lines.append(f"Still running: {one_line(process.command, 80)} (pid {process.pid})")
     if result.unused_grants:
@@ -196,10 +206,10 @@ def _closing(result: tk.TurnResult[Any], cwd: str, seconds: float, unheard: set[
     return [*lines, dim(summary)]
 
 
-def _next(result: tk.TurnResult[Any], cwd: str) -> list[str]:
-    if result.error and not result.error.delivered:
+def _next(result: tk.TurnResult[Any], cwd: str, manner: Manner) -> list[str]:
+    if manner.in_chat or (result.error and not result.error.delivered):
         return []
+    folder = ("-C", cwd) if manner.moved else ()
     if result.status == "waiting":
-        return [f"Then: {safe(command_line('resume', result.tape))}"]
-    folder = () if os.path.realpath(os.curdir) == cwd else ("-C", cwd)
+        return [f"Then: {safe(command_line('resume', *folder, result.tape))}"]
     return [dim(f"Continue: {safe(command_line('run', *folder, '--tape', result.tape))} PROMPT")]

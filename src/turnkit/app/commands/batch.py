@@ -81,8 +81,6 @@ def _jobs(
     help="A new one runs every job afresh. By default, the file's path or the prompt.",
 )
 @click.option("--retry", is_flag=True, help="Go on with the jobs that failed before.")
-@click.option("--max-cost", type=click.FloatRange(0), metavar="DOLLARS", help="For all the jobs.")
-@click.option("--max-tokens", type=click.IntRange(0), metavar="N", help="For all the jobs.")
 @agent_options
 @turn_options
 @asynchronous
@@ -93,8 +91,6 @@ async def command(
     share_folders: bool,
     name: str | None,
     retry: bool,
-    max_cost: float | None,
-    max_tokens: int | None,
     flags: AgentFlags,
     config: Config,
     **how: Any,
@@ -110,9 +106,6 @@ async def command(
     name, manner = default_name if name is None else name, Manner(**how)
     choice = await choose(config, flags)
     options = manner.options(choice)
-    caps = {"cost": max_cost, "tokens": max_tokens}
-    given = {key: cap for key, cap in caps.items() if cap is not None}
-    options["budget"] = replace(options.get("budget") or tk.Budget(), **given)
     async with (
         tk.Tapes(config.store) as tapes,
         choice.open(tapes, concurrency_limit=concurrency) as agent,
@@ -204,9 +197,13 @@ def _advice(report: BatchReport[Any]) -> list[str]:
         )
     if denied := sum(job.denied for job in report.jobs):
         lines.append(yellow(f"{counted(denied, 'call')} denied: see --allow, --mode and --defer."))
+        if any(job.denied and job.status == "completed" for job in report.jobs):
+            lines.append("A job that completed runs again only under a new --name.")
     if counts["waiting"]:
         lines.append(f"Decide what waits: {safe(command_line('approvals'))}")
-    if counts["waiting"] or counts["stopped"] or counts["queued"]:
+    if report.halted and report.halted.code == "budget_exceeded":
+        lines.append("To go on, raise --max-cost or --max-tokens. What was used still counts.")
+    elif counts["waiting"] or counts["stopped"] or counts["queued"]:
         lines.append("Run the same command again to go on.")
     if failed := sum(job.status in _FAILED for job in report.jobs):
         lines.append(f"Add --retry to go on with the {counted(failed, 'job')} that did not finish.")

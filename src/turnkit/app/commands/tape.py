@@ -42,6 +42,9 @@ MAX_EXCERPT = 200
 
 _WRITTEN_AT_ONCE = 64 * 1024
 
+_ROLES = ("user", "assistant", "tool")
+"""What `show` prints in place of a message's kind."""
+
 _tape = click.argument("tape", shell_complete=tape_names)
 _limit = click.option(
     "-n", "--limit", type=click.IntRange(1), default=20, metavar="N", help="At most N (20)."
@@ -113,8 +116,8 @@ async def _summary(tapes: tk.Tapes, tape: TapeInfo) -> dict[str, Any]:
     "kinds",
     multiple=True,
     metavar="KIND",
-    type=click.Choice(list(KINDS.values()), case_sensitive=False),
-    help="Only entries of this kind, such as message or call.",
+    type=click.Choice([*KINDS.values(), *_ROLES], case_sensitive=False),
+    help="Only entries of this kind, such as user, message or call.",
 )
 @_after
 @_full
@@ -127,8 +130,11 @@ async def show(
     """Print a tape's entries."""
     async with existing_tapes(store) as tapes:
         name = await find_tape(tapes, tape)
-        while page := await tapes.read(name, after=after, kinds=kinds or None, limit=PAGE):
+        stored = {KINDS[tk.Message] if kind in _ROLES else kind for kind in kinds}
+        while page := await tapes.read(name, after=after, kinds=[*stored] or None, limit=PAGE):
             after = page[-1].id
+            if kinds:
+                page = [each for each in page if each.kind in kinds or describe(each)[0] in kinds]
             await _print(page, full, as_json)
 
 

@@ -1,6 +1,5 @@
 """The one place where the command makes agents."""
 
-import os
 from collections.abc import AsyncIterator, Iterable, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from typing import Any
@@ -44,7 +43,10 @@ class Agents(dict[str, "tk.Agent"]):
         except tk.UsageError as error:
             if name not in self.config.agents or (isinstance(error, Mistake) and error.key):
                 raise
-            raise Mistake(f"{self.config.path}: agents.{name}", str(error)) from None
+            # A flag, a tape or the agent above may have brought what is wrong.
+            as_written = spec == self.config.agents[name]
+            key = f"{self.config.path}: agents.{name}" if as_written else f"agent {name}"
+            raise Mistake(key, str(error)) from None
 
     def _on_workers(self, name: str, spec: AgentConfig) -> bool:
         """Workers know only the config's agents, and would ignore a flag's model or sandbox."""
@@ -99,8 +101,7 @@ class Agents(dict[str, "tk.Agent"]):
 
     def _model(self, name: str, base_url: str | None) -> ModelConfig:
         listed = {model.name: model for model in self.config.models}
-        has_address = ":" in name or base_url or os.environ.get("AI_API_BASE")
-        if name and listed and name not in listed and not has_address:
+        if name and listed and not self.config.can_place(name, base_url):
             raise tk.UsageError(unknown("model", name, listed))
         return listed.get(name, ModelConfig(name, name))
 

@@ -1,5 +1,6 @@
 """The whole config, and the checks between its tables."""
 
+import os
 import re
 from collections.abc import Iterable, Iterator
 from graphlib import CycleError, TopologicalSorter
@@ -88,6 +89,11 @@ class Config(Tables, frozen=True):
             where = f"in {self.path}" if self.path else 'and no config (see "turnkit init")'
             raise tk.UsageError(f"{unknown('agent', name, self.agents)}, {where}")
         return self.agents[name]
+
+    def can_place(self, model: str, base_url: str | None) -> bool:
+        """Whether anything says where a model of this name is served."""
+        listed = any(each.name == model for each in self.models)
+        return bool(listed or ":" in model or base_url or os.environ.get("AI_API_BASE"))
 
     def first_of(self, agent: AgentConfig) -> AgentConfig:
         """The agent itself or, for a chain, the one that is tried first."""

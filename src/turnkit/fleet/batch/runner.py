@@ -1,6 +1,7 @@
 """Runs a batch: which job goes next, and what each kind of ending means for the rest."""
 
 import asyncio
+import inspect
 import os
 from collections import Counter
 from collections.abc import AsyncIterator, Iterable, Iterator
@@ -114,7 +115,7 @@ async def run_batch(
         for tape, job in by_tape(name, jobs).items()
     ]
     await run.all(each, tops)
-    return BatchReport.of(name, run.reports.values(), run.pace.halted)
+    return BatchReport.of(name, run.reports.values(), run.worded(run.pace.halted))
 
 
 def only_reads(agent: Agent) -> bool:
@@ -168,9 +169,18 @@ class _Run:
         return result.status != "completed" and (self._retry or _is_shared(result.error))
 
     async def _tell(self, report: JobReport[Any]) -> None:
-        self.reports[report.tape] = report
+        self.reports[report.tape] = report = replace(report, error=self.worded(report.error))
         if self._progress:
-            await self._progress(report)
+            if not inspect.isawaitable(telling := self._progress(report)):
+                raise UsageError("progress is not an async function")
+            await telling
+
+    def worded(self, failure: Failure | None) -> Failure | None:
+        """A budget's name may be a digest, which tells a person nothing."""
+        named = f"the budget {self._budget.name!r}"
+        return failure and replace(
+            failure, message=failure.message.replace(named, "the batch's budget")
+        )
 
     async def _work(self, lanes: Iterator[tuple[str, list[Attempts]]]) -> None:
         for folder, jobs in lanes:

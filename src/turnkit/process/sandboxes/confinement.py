@@ -3,6 +3,7 @@
 import asyncio
 import errno
 import os
+import re
 import shutil
 from collections.abc import Mapping, Sequence
 from contextlib import aclosing
@@ -91,6 +92,9 @@ def checked_plan(
     backend = backend_of(sandbox)
     enforced = backend.enforces()
     plan = make_plan(sandbox, cwd, env, needs)
+    for path in (mount.path for mount in plan.mounts if mount.access == "write"):
+        if re.search("[\udc80-\udcff]", path):  # nono takes paths as Unicode.
+            raise SandboxError(f"the name of {path!r} is not UTF-8: rename it to use a sandbox")
     for name in required(sandbox, plan):
         if name not in enforced:
             raise SandboxError(
