@@ -25,3 +25,10 @@ def test_doctor_reports_readiness_and_capabilities(turnkit):
     shown = turnkit("doctor", env={"PATH": "/nonexistent"}).stdout
     assert "claude was not found" in shown
     assert "typed output" in shown
+
+
+def test_doctor_ticks_only_a_login_that_it_has_seen(turnkit):
+    claude, _, opencode = turnkit("doctor").stdout.splitlines()[:3]
+    assert (claude[:8], claude.split()[-1]) == ("✓ claude", "ready")
+    assert opencode.startswith("? opencode")
+    assert opencode.endswith("login not checked")

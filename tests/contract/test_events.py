@@ -120,5 +120,6 @@ async def test_a_retry_is_a_notice_and_no_failure(rig):
 
 async def test_readiness_names_the_version(cli):
     readiness = await cli.runtime().readiness(cli.provider, env=cli.env)
-    assert (readiness.installed, readiness.ready, readiness.detail) == (True, True, "ready")
+    assert (readiness.installed, readiness.ready) == (True, True)
+    assert readiness.detail == ("ready" if readiness.logged_in else "installed, login not checked")
     assert readiness.version.count(".") == 2

@@ -70,6 +70,8 @@ class Readiness(Value, frozen=True, omit_defaults=False):
     """Whether it runs, and is not known to lack a login."""
     detail: str
     """What to do next, if anything."""
+    logged_in: bool | None = None
+    """None if only a turn can tell."""
 
 
 async def readiness(name: str, executable: str, extra: Mapping[str, str | None]) -> Readiness:
@@ -85,12 +87,13 @@ async def readiness(name: str, executable: str, extra: Mapping[str, str | None])
         cause = str(error) or f"it gave no version in {VERSION_TIMEOUT:g} s"
         detail = f'{path} does not work ({cause}): run "{provider.install}"'
         return Readiness(name, True, None, False, detail)
-    if driver.logged_in(env) is False:
-        return Readiness(name, True, version, False, f'not logged in: run "{provider.login}"')
-    detail = "ready"
+    if (logged_in := driver.logged_in(env)) is False:
+        detail = f'not logged in: run "{provider.login}"'
+        return Readiness(name, True, version, False, detail, logged_in)
+    detail = "ready" if logged_in else "installed, login not checked"
     if provider.tested_version and _numbers(version) < _numbers(provider.tested_version):
         detail += f', but older than the tested {provider.tested_version}: run "{provider.install}"'
-    return Readiness(name, True, version, True, detail)
+    return Readiness(name, True, version, True, detail, logged_in)
 
 
 async def _version(path: str, env: dict[str, str]) -> str:

@@ -51,13 +51,13 @@ async def command(as_json: bool, store: str) -> None:
 
 def _embedded() -> Readiness:
     model = os.environ.get("AI_MODEL", "").strip()
-    detail = f"ready, with {model}" if model else "name a model, as in -m openai:gpt-5"
+    detail = f"{model}, key not checked" if model else "name a model, as in -m openai:gpt-5"
     return Readiness(EMBEDDED, True, tk.__version__, bool(model), detail)
 
 
 def _report(states: list[Readiness], able: dict[str, tk.Capabilities]) -> None:
     for state in states:
-        mark = green("✓") if state.ready else yellow("○")
+        mark = green("✓") if state.logged_in else yellow("?" if state.ready else "○")
         name, version = bold(state.provider.ljust(9)), (state.version or "-").ljust(9)
         echo(f"{mark} {name} {version} {one_line(state.detail)}")
     echo("")
