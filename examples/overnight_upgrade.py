@@ -4,9 +4,12 @@ python examples/overnight_upgrade.py 2027-01 ~/src/*/
 
 Claude Code does the work, and Codex takes over when it is out of quota. If the machine goes down,
 run the same command again: it goes on where it was. A new first word starts afresh.
+
+The sandbox reaches PyPI and npm. For other registries, set REGISTRY_HOSTS="host host:port ...".
 """
 
 import asyncio
+import os
 import sys
 from dataclasses import dataclass
 
@@ -17,6 +20,7 @@ PROMPT = "Upgrade this project's dependencies, run its tests and fix what breaks
 POLICY = tk.Policy("full", deny=["shell(git push *)"])
 MODELS = {"claude": "claude-sonnet-4-5", "codex": "gpt-5.5"}
 AT_A_TIME = 4
+HOSTS = os.environ.get("REGISTRY_HOSTS", "pypi.org files.pythonhosted.org registry.npmjs.org")
 
 
 @dataclass
@@ -31,9 +35,10 @@ async def show(job: JobReport[Upgrade]) -> None:
 
 
 async def main(name: str, *repositories: str) -> bool:
+    sandbox = tk.Sandbox(hosts=HOSTS.split())
     async with tk.Runtime(AT_A_TIME, store="sqlite:///upgrades.db", warm=False) as runtime:
         agents = [
-            runtime.agent(provider, model=model, policy=POLICY, sandbox="nono")
+            runtime.agent(provider, model=model, policy=POLICY, sandbox=sandbox)
             for provider, model in MODELS.items()
         ]
         report = await run_batch(

@@ -1,6 +1,10 @@
 import os
 import subprocess
 import sys
+from functools import partial
+from http.server import HTTPServer, SimpleHTTPRequestHandler
+from threading import Thread
+from zipfile import ZipFile
 
 import pytest
 
@@ -29,9 +33,27 @@ runpy.run_path(sys.argv[0], run_name="__main__")
 
 
 @pytest.fixture
-def night(model, tmp_path):
+def index(tmp_path):
+    """The host and port of a package index that has left-pad 2."""
+    (folder := tmp_path / "index/left-pad").mkdir(parents=True)
+    with ZipFile(folder / "left_pad-2-py3-none-any.whl", "w") as wheel:
+        wheel.writestr("left_pad.py", "2\n")
+        wheel.writestr(
+            "left_pad-2.dist-info/METADATA", "Metadata-Version: 2.1\nName: left-pad\nVersion: 2\n"
+        )
+        wheel.writestr("left_pad-2.dist-info/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\n")
+        wheel.writestr("left_pad-2.dist-info/RECORD", "")
+    handler = partial(SimpleHTTPRequestHandler, directory=folder.parent)
+    with HTTPServer(("127.0.0.1", 0), handler) as server:
+        Thread(target=server.serve_forever).start()
+        yield f"127.0.0.1:{server.server_port}"
+        server.shutdown()
+
+
+@pytest.fixture
+def night(model, index, tmp_path):
     """Starts the example on so many repositories."""
-    env, hosts = dict(os.environ), []
+    env, hosts = os.environ | {"REGISTRY_HOSTS": index}, []
     for provider in PROVIDERS:
         env |= model.env(provider, tmp_path / "home")
 
@@ -49,10 +71,10 @@ def night(model, tmp_path):
             host.kill()
 
 
-def out_of_quota(request):
+def out_of_quota(request, upgrade=UPGRADE):
     if request.wire == "messages":
         return Fail.quota()
-    return REPORT if request.results else UPGRADE
+    return REPORT if request.results else upgrade
 
 
 def check(host, count, tmp_path):
@@ -84,10 +106,15 @@ async def test_forty_repositories_are_upgraded_once_through_a_kill_and_a_spent_q
     check(night(40, "-c", QUICK), 40, tmp_path)
 
 
-def test_codex_finishes_what_claude_code_has_no_quota_for(model, night, tmp_path):
-    model.play(UPGRADE, REPORT)
+def test_codex_finishes_what_claude_code_has_no_quota_for(model, night, index, tmp_path):
+    upgrade = Shell(
+        "PIP_CONFIG_FILE=/dev/null pip install -q --disable-pip-version-check --target /tmp/new "
+        f"--index-url http://{index} left-pad && cat /tmp/new/left_pad.py >> version; "
+        "echo escaped > ../outside"
+    )
+    model.play(upgrade, REPORT)
     check(night(1), 1, tmp_path)
 
-    model.play(otherwise=out_of_quota)
+    model.play(otherwise=partial(out_of_quota, upgrade=upgrade))
     check(night(2), 2, tmp_path)
     assert [request.wire for request in model.requests].count("responses") == 2
