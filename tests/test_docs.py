@@ -3,8 +3,11 @@
 import ast
 import inspect
 import re
+import shutil
 import subprocess
 import sys
+from importlib import import_module
+from uuid import uuid4
 
 import pytest
 
@@ -44,19 +47,62 @@ def scripted_user(model, repo, monkeypatch):
             monkeypatch.setenv(name, value)
     monkeypatch.setattr(providers, "_drivers", dict(providers._drivers))
     monkeypatch.chdir(repo)
+    shutil.copy(ROOT / "tests/mcp_server.py", "db_server.py")
+
+
+@pytest.fixture
+def cluster(temporal_server, postgres_url, monkeypatch):
+    monkeypatch.setenv("TEMPORAL_ADDRESS", temporal_server.address)
+    monkeypatch.setenv("DATABASE_URL", postgres_url)
+
+
+def example_with(words, page):
+    [example] = [e for e in EXAMPLE.findall((ROOT / "docs" / page).read_text()) if words in e]
+    return example
 
 
 @pytest.mark.usefixtures("scripted_user")
 @pytest.mark.parametrize(
     "page", [page for page in PAGES if EXAMPLE.search(page.read_text())], ids=lambda p: p.name
 )
-async def test_every_example_runs(page, model):
+async def test_every_example_runs(page, model, request):
+    if page.name == "deployment.md":
+        request.getfixturevalue("cluster")
     model.play(otherwise=reply)
     namespace = {"__name__": "__main__"}
     for example in EXAMPLE.findall(page.read_text()):
         code = compile(example, str(page), "exec", flags=ast.PyCF_ALLOW_TOP_LEVEL_AWAIT)
         if inspect.iscoroutine(running := eval(code, namespace)):
             await running
+
+
+def test_no_example_escapes_under_another_fence():
+    assert [p.name for p in PAGES if re.search(r"```(?!python\n)py", p.read_text(), re.I)] == []
+
+
+async def test_the_workflow_example_runs_a_turn(
+    model, build, temporal_server, tmp_path, monkeypatch
+):
+    from temporalio import worker
+
+    from turnkit.fleet.temporal import Temporal, Worker
+
+    # Temporal's sandbox imports a workflow's module anew, so it must be a file.
+    (tmp_path / "docs_triage.py").write_text(example_with("@workflow.defn", "deployment.md"))
+    monkeypatch.syspath_prepend(tmp_path)
+    triage, temporal = import_module("docs_triage").Triage, Temporal(temporal_server.address)
+    client, id = await temporal.client(), uuid4().hex
+    agent = build(store=f"sqlite:///{tmp_path}/tapes.db").agent
+    agent.name = "support"
+    model.play("A bug.")
+    async with worker.Worker(client, task_queue=id, workflows=[triage]), Worker(temporal, agent):
+        assert await client.execute_workflow(triage.run, "T1", id=id, task_queue=id) == "A bug."
+
+
+def test_the_store_example_is_a_suite_that_pytest_runs(tmp_path):
+    (tmp_path / "test_mine.py").write_text(example_with("StoreContract", "tapes.md"))
+    command = [sys.executable, "-m", "pytest", "--asyncio-mode=auto", "-k", "fork"]
+    assert " passed" in subprocess.check_output(command, cwd=tmp_path, text=True)
 
 
 @pytest.mark.usefixtures("scripted_user")
