@@ -136,7 +136,7 @@ async def _end(turn: Turn, stop: Stop | None, patience: float) -> TurnResult[Any
                 async with asyncio.timeout(patience):
                     for call in cut_off:
                         await turn.emit(call)
-                    await turn.emit(TurnEnded(result))
+                    await turn.emit(TurnEnded(result), clean=True)
     except SinkError as failure:
         error = error or failure
     try:
