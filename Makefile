@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 CLIS := .tools/node_modules/.bin
 
-.PHONY: test lint demo bench crashes chaos soak clean
+.PHONY: test lint demo bench crashes chaos soak installs clean
 
 test: lint .tools/clis
 	for part in postgres temporal bubblewrap chromium; do scripts/install-$$part || exit; done
@@ -29,6 +29,9 @@ chaos: .venv/dev .tools/clis
 
 soak: .venv/dev .tools/clis
 	$(BIN)/python -m tests.soak
+
+installs: .tools/clis
+	PYTHON="$(PYTHON)" scripts/check-install
 
 clean:
 	rm -rf .venv .venv-bench .tools
