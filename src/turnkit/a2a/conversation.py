@@ -13,7 +13,7 @@ from google.protobuf.json_format import Error as JsonError
 from turnkit.a2a.artifacts import part_of
 from turnkit.a2a.connection import failure, quoted
 from turnkit.a2a.direct import DirectClient
-from turnkit.a2a.mirror import Mirror
+from turnkit.a2a.mirror import Mirror, Update
 from turnkit.a2a.parts import write_parts
 from turnkit.a2a.register import artifact_mark, digest
 from turnkit.core.errors import ModelError, RateLimited, StepLimit, TurnCancelled, TurnError
@@ -107,9 +107,9 @@ class Conversation:
         if self._sent != number:
             raise ModelError(f"{self._name} closed the stream without a word", retryable=True)
 
-    async def _read(self, updates: AsyncIterator[pb.StreamResponse], number: int = 0) -> None:
+    async def _read(self, updates: AsyncIterator[Update], number: int = 0) -> None:
         """`number` is that of the message which the updates answer, if they answer one."""
-        stream, mirror = cast(AsyncGenerator[pb.StreamResponse], updates), self._mirror
+        stream, mirror = cast(AsyncGenerator[Update], updates), self._mirror
         async with aclosing(stream):
             while True:
                 try:

@@ -1,10 +1,10 @@
 """A client for JSON-RPC 1.0, which most servers offer. It costs far less CPU than the SDK's."""
 
 import asyncio
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Callable
 from contextlib import suppress
 from ssl import SSLContext
-from typing import Any
+from typing import Any, TypeVar
 
 import aiohttp
 import msgspec
@@ -14,13 +14,16 @@ from google.protobuf.message import Message
 from yarl import URL
 
 from turnkit.a2a import connection
-from turnkit.a2a.protojson import M, as_json, from_json
+from turnkit.a2a.mirror import Chunk, Update
+from turnkit.a2a.protojson import as_json, from_json
 from turnkit.a2a.settings import origin_of
 from turnkit.chat.http import route
 from turnkit.chat.wires.sse import Frames
 from turnkit.core.errors import UsageError
 from turnkit.core.ids import new_id
 from turnkit.core.value import encode
+
+T = TypeVar("T")
 
 KEEP_ALIVE = 1.0
 """Seconds that an idle connection is kept. Servers keep theirs longer, so a message, which cannot
@@ -31,6 +34,18 @@ LINGER = 0.05
 _ERRORS = {str(code): kind for kind, code in JSON_RPC_ERROR_CODE_MAP.items()}
 _open_sessions: set[aiohttp.ClientSession] = set()
 """Keeps a forgotten agent's session from being collected before its generator has closed it."""
+
+
+class _ChunkResult(msgspec.Struct, rename="camel", forbid_unknown_fields=True):
+    artifact_update: Chunk
+
+
+class _ChunkReply(msgspec.Struct):
+    result: _ChunkResult
+    error: None = None
+
+
+_decode_chunk = msgspec.json.Decoder(_ChunkReply).decode
 
 
 class Sessions:
@@ -99,24 +114,26 @@ class DirectClient:
                     return cls(name, sessions, first.url, token, card.capabilities.streaming)
         return None
 
-    def send_message(self, request: pb.SendMessageRequest) -> AsyncGenerator[pb.StreamResponse]:
+    def send_message(self, request: pb.SendMessageRequest) -> AsyncGenerator[Update]:
         if self._streams:
-            return self._call("SendStreamingMessage", request, pb.StreamResponse)
+            return self._call("SendStreamingMessage", request, self._update)
         request.configuration.return_immediately = True
-        return self._call("SendMessage", request, pb.StreamResponse)
+        return self._call("SendMessage", request, self._update)
 
-    def subscribe(self, request: pb.SubscribeToTaskRequest) -> AsyncGenerator[pb.StreamResponse]:
-        return self._call("SubscribeToTask", request, pb.StreamResponse)
+    def subscribe(self, request: pb.SubscribeToTaskRequest) -> AsyncGenerator[Update]:
+        return self._call("SubscribeToTask", request, self._update)
 
     async def get_task(self, request: pb.GetTaskRequest) -> pb.Task:
-        [task] = [task async for task in self._call("GetTask", request, pb.Task)]
+        [task] = [task async for task in self._call("GetTask", request, self._task)]
         return task
 
     async def cancel_task(self, request: pb.CancelTaskRequest) -> pb.Task:
-        [task] = [task async for task in self._call("CancelTask", request, pb.Task)]
+        [task] = [task async for task in self._call("CancelTask", request, self._task)]
         return task
 
-    async def _call(self, method: str, params: Message, kind: type[M]) -> AsyncGenerator[M]:
+    async def _call(
+        self, method: str, params: Message, read: Callable[[bytes, aiohttp.ClientResponse], T]
+    ) -> AsyncGenerator[T]:
         call = {"jsonrpc": "2.0", "id": new_id(), "method": method, "params": as_json(params)}
         session = await self._sessions.current()
         try:
@@ -136,7 +153,7 @@ class DirectClient:
                     connection.check_size(size := size + len(chunk := await content.readany()))
                     for frame in frames.feed(chunk):
                         try:
-                            yield from_json(self._result(frame, response), kind)
+                            yield read(frame, response)
                         except GeneratorExit:
                             await _linger(content)
                             raise
@@ -152,6 +169,17 @@ class DirectClient:
             raise connection.unreachable(self._name, reason) from None
         except (aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError) as error:
             raise connection.broken(self._name, error) from None
+
+    def _update(self, frame: bytes, response: aiohttp.ClientResponse) -> Update:
+        if response.status == 200:
+            try:
+                return _decode_chunk(frame).result.artifact_update
+            except (ValueError, RecursionError):
+                pass
+        return from_json(self._result(frame, response), pb.StreamResponse)
+
+    def _task(self, frame: bytes, response: aiohttp.ClientResponse) -> pb.Task:
+        return from_json(self._result(frame, response), pb.Task)
 
     def _result(self, frame: bytes, response: aiohttp.ClientResponse) -> Any:
         reply = None

@@ -1,5 +1,6 @@
 """A remote task as its updates tell it, and the text in them that is new. No I/O."""
 
+import msgspec
 from a2a.types import a2a_pb2 as pb
 
 from turnkit.a2a.parts import as_text, read_part
@@ -14,6 +15,34 @@ FINAL = (
     pb.TASK_STATE_CANCELED,
     pb.TASK_STATE_REJECTED,
 )
+_ASKS = pb.TASK_STATE_INPUT_REQUIRED
+
+
+class _Plain(msgspec.Struct, rename="camel", forbid_unknown_fields=True, gc=False):
+    pass
+
+
+class _Text(_Plain):
+    text: str
+
+
+class _Artifact(_Plain):
+    parts: tuple[_Text]
+    artifact_id: str = ""
+    name: str = ""
+
+
+class Chunk(_Plain):
+    """An artifact update with one text and nothing else, as most of a stream's updates are."""
+
+    artifact: _Artifact
+    task_id: str = ""
+    context_id: str = ""
+    append: bool = False
+    last_chunk: bool = False
+
+
+Update = pb.StreamResponse | Chunk
 
 
 class Mirror:
@@ -31,11 +60,16 @@ class Mirror:
 
     @property
     def at_rest(self) -> bool:
-        asks = self.status.state == pb.TASK_STATE_INPUT_REQUIRED and self.status != self.answered
-        return asks or self.status.state in FINAL
+        state = self.status.state
+        return state in FINAL or (state == _ASKS and self.status != self.answered)
 
-    def apply(self, update: pb.StreamResponse) -> str:
+    def apply(self, update: Update) -> str:
         """Gives the text to show for it."""
+        if isinstance(update, Chunk):
+            self._identify(update.task_id, update.context_id)
+            piece = update.artifact
+            parts = [Part(piece.parts[0].text)]
+            return self._add(piece.artifact_id, piece.name, parts, update.append)
         match update.WhichOneof("payload"):
             case "message":
                 self.context_id = update.message.context_id or self.context_id
@@ -62,11 +96,13 @@ class Mirror:
         self.task_id, self.context_id = task_id, context_id or self.context_id
 
     def _take(self, artifact: pb.Artifact, append: bool) -> str:
-        id, parts = artifact.artifact_id, _parts(artifact)
+        return self._add(artifact.artifact_id, artifact.name, _parts(artifact), append)
+
+    def _add(self, id: str, name: str, parts: list[Part], append: bool) -> str:
         if append and id in self.artifacts:
             self.artifacts[id][1].extend(parts)
         else:
-            self.artifacts[id], self._replayed[id] = (artifact.name, parts), ""
+            self.artifacts[id], self._replayed[id] = (name, parts), ""
         text = "".join(part.text or "" for part in parts)
         gap = "\n\n" if self._shown and id not in self._shown else ""
         if id in self._replayed:  # A stream that is opened again sends the same text again.
