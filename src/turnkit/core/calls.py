@@ -57,9 +57,9 @@ class Call(Value, frozen=True):
         return (self.name, self.input) == (other.name, other.input)
 
 
-def is_too_deep(input: dict[str, Any]) -> bool:
+def is_too_deep(input: dict[str, Any], limit: int = MAX_NESTING) -> bool:
     level: list[Any] = [input]
-    for _ in range(MAX_NESTING):
+    for _ in range(limit):
         values = (v for each in level for v in (each.values() if type(each) is dict else each))
         if not (level := [value for value in values if type(value) in (dict, list)]):
             return False

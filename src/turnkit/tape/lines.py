@@ -9,9 +9,13 @@ from typing import Annotated, Any
 
 import msgspec
 
+from turnkit.core.calls import is_too_deep
 from turnkit.core.errors import UsageError
 from turnkit.core.value import encode
 from turnkit.tape.entry import Draft, Entry, decode_meta, decoder, to_micros
+
+MAX_NESTING = 250
+"""The depth of an imported entry. What one Python can parse, another cannot."""
 
 _KIND = re.compile("[a-z0-9_]{1,64}")
 
@@ -68,6 +72,10 @@ def history(source: os.PathLike[str] | str | Iterable[bytes]) -> list[Draft]:
             continue
         try:
             entry = from_line(line)
+            if line.count(b"[") + line.count(b"{") > MAX_NESTING and any(
+                is_too_deep(part, MAX_NESTING) for part in (entry.payload, entry.meta)
+            ):
+                raise ValueError(f"it is nested more than {MAX_NESTING} deep")
         except ValueError as error:
             raise UsageError(
                 f"line {number} is not a tape entry: {error}. Nothing was imported. "

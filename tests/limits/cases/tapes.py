@@ -37,8 +37,6 @@ CASES = {
     ),
     "tape: search": Case(search, 64, "0 found", "UsageError"),
     "tape: import": Case(imported(lambda n: ["{}"] * n), 200_000, r"\d entries", heavy=True),
-    "tape: nesting": Case(
-        imported(lambda n: [nested(n)]), 200, "2 entries", "UsageError", margin=800
-    ),
+    "tape: nesting": Case(imported(lambda n: [nested(n)]), 250, "2 entries", "UsageError"),
     "tape: unnamed in memory": Case(unnamed, 1000, "Done", "NotFound", True),
 }
