@@ -46,10 +46,10 @@ async def test_a_cli_is_briefed_if_it_did_not_write_last_or_has_lost_the_convers
     assert cli.notices().count("briefing") == 2
 
 
-async def park(rig, *steps, agent=None, **options):
+async def park(rig, *steps, agent=None, handler=None, **options):
     rig.model.play(*steps)
     agent = agent or rig.agent(**options)
-    result = await agent.run("Go.", interactions=tk.Defer())
+    result = await agent.run("Go.", interactions=handler or tk.Defer())
     assert result.status == "waiting"
     assert rig.processes() == []
     assert list(result.pending) == await agent.tapes.pending()
@@ -58,8 +58,13 @@ async def park(rig, *steps, agent=None, **options):
 
 async def test_an_approved_command_runs_once_though_the_model_does_not_repeat_it(rig):
     policy = tk.Policy(allow=["shell(sleep *)", "shell(touch *)"])
-    calls = [Shell("sleep 0.5; touch slow"), Shell(f"{PUSH}; echo pushed-ok")]
-    tapes, waiting = await park(rig, calls, policy=policy)
+    calls = [Shell("touch began; sleep 0.5; touch slow"), Shell(f"{PUSH}; echo pushed-ok")]
+
+    async def defer_once_the_other_runs(request):
+        await until((rig.repo / "began").exists)
+        return tk.Defer()
+
+    tapes, waiting = await park(rig, calls, handler=defer_once_the_other_runs, policy=policy)
     assert (rig.lines("log"), (rig.repo / "slow").exists()) == ([], True)
 
     later = rig.agent(policy=policy)
