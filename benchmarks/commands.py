@@ -167,7 +167,7 @@ def command() -> None:
             return lab.measure("commands", "jobs", scale, server.url(server.new_database()))
 
         usual, large = best(("1", "10"), run, max(1, ROUNDS - 1)).values()
-        found = best(_PROGRAMS, partial(lab.measure, "commands", "usage_text"), ROUNDS + 2)
+        found = best(_PROGRAMS, partial(lab.measure, "commands", "usage_text"))
         for program, figures in found.items():
             figures |= lab.measure("commands", "answers", program)
     rows = [[title, *grown(usual[key], large[key], LINEAR)] for key, title in _JOBS.items()]

@@ -15,6 +15,7 @@ HEADLINES = {
     "A delta, paced": ("loop", "A delta, paced"),
     "Process start and a turn": ("start", "CPU"),
     "1,000 turns at once": ("crowd", "Host CPU"),
+    "An A2A task, served in memory": ("a2a_server", "`SendMessage`"),
     "A delta of Claude Code, burst": ("deltas", "Burst"),
     "Import, to host a CLI": ("import", "Import"),
 }

@@ -1,7 +1,7 @@
 """A2A over HTTP, beside a2a-sdk: the server, the server under strain, and the client."""
 
 from benchmarks.a2a.load import STREAMS
-from benchmarks.lab import best, open_lab
+from benchmarks.lab import Figures, open_lab
 from benchmarks.table import TIMES, Row, amount, compare, show, verdict
 
 _SIDES = ("turnkit", "a2a-sdk")
@@ -16,6 +16,10 @@ _REQUESTS = {
     "list 1": "`ListTasks`, 50 of 100 tasks",
     "list 10": "50 of 1,000",
 }
+
+
+def _by_side(found: Figures, jobs: dict[str, str]) -> dict[str, Figures]:
+    return {side: {key: found[f"{side} {key}"] for key in jobs} for side in _SIDES}
 
 
 def server() -> None:
@@ -37,13 +41,12 @@ def server() -> None:
                 ]
                 show([f"Server CPU {title}, for", "turnkit"], rows)
                 continue
-            results = {side: {key: found[f"{side} {key}"] for key in _REQUESTS} for side in _SIDES}
             higher = ("send 1", "send 10", "crowd 10") if title == "on SQLite" else ()
             rows = [
                 Row(label, key, "ms", times=5 if key in higher else TIMES)
                 for key, label in _REQUESTS.items()
             ]
-            compare(f"Server CPU {title}, for", results, rows)
+            compare(f"Server CPU {title}, for", _by_side(found, _REQUESTS), rows)
 
 
 def strain() -> None:
@@ -64,7 +67,7 @@ def strain() -> None:
 
 def client() -> None:
     with open_lab() as lab:
-        results = best(_SIDES, lambda name: lab.measure("a2a.clients", "tasks", name))
+        found = lab.measure("a2a.clients", "tasks")
     titles = {"echo 1": "1 kB each way", "echo 10": "10 kB", "say 1": "20 deltas", "say 10": "200"}
     rows = [Row(title, key, "ms", times=TIMES) for key, title in titles.items()]
-    compare("Client CPU for a streamed task of", results, rows)
+    compare("Client CPU for a streamed task of", _by_side(found, titles), rows)

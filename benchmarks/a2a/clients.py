@@ -1,11 +1,12 @@
 """`RemoteAgent` and a2a-sdk's client, each calling a2a-sdk's server."""
 
 import uuid
+from collections import defaultdict
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 
 from benchmarks import job
-from benchmarks.a2a.load import DELTAS, TEXT, serving
+from benchmarks.a2a.load import DELTAS, TEXT, TURNS, serving
 from benchmarks.job import Clock, Text, expect
 from benchmarks.loops.base import OnText
 
@@ -48,22 +49,29 @@ async def _a2a_sdk(url: str, token: str) -> AsyncIterator[Send]:
         yield send
 
 
-async def tasks(name: str) -> dict[str, float]:
-    async def mean(prompt: str, wanted: str, deltas: int, count: int) -> float:
-        texts = [Text() for _ in range(count)]
-        with Clock() as clock:
-            completed = [await send(prompt, text.append) for text in texts]
-        found = [("".join(text), len(text)) for text in texts]
-        expect("the tasks", (set(completed), set(found)), ({True}, {(wanted, deltas)}))
-        return clock.cpu / count
+async def _cpu(send: Send, prompt: str, wanted: str, deltas: int, count: int) -> float:
+    texts = [Text() for _ in range(count)]
+    with Clock() as clock:
+        completed = [await send(prompt, text.append) for text in texts]
+    found = {("".join(text), len(text)) for text in texts}
+    expect("the tasks", (set(completed), found), ({True}, {(wanted, deltas)}))
+    return clock.cpu / count
 
-    figures, client = {}, {"turnkit": _turnkit, "a2a-sdk": _a2a_sdk}[name]
-    async with serving("a2a-sdk") as server, client(server.url, job.endpoint()["api_key"]) as send:
-        await mean("hello", "hello", 1, 5)
-        for scale in (1, 10):
-            text, deltas = job.prose(TEXT * scale // job.DELTA), DELTAS * scale
-            figures[f"echo {scale}"] = await mean(text, text, 1, 50)
-            figures[f"say {scale}"] = await mean(
-                f"say {deltas}", job.prose(deltas), deltas, 30 // scale
-            )
+
+async def tasks() -> dict[str, float]:
+    """CPU seconds a task, as `"<client> <job> <scale>"`. The clients take turns."""
+    jobs, token = {}, job.endpoint()["api_key"]
+    for scale in (1, 10):
+        text, deltas = job.prose(TEXT * scale // job.DELTA), DELTAS * scale
+        jobs[f"echo {scale}"] = text, text, 1, 30
+        jobs[f"say {scale}"] = f"say {deltas}", job.prose(deltas), deltas, 10 // scale
+    figures: dict[str, float] = defaultdict(float)
+    async with (
+        serving("a2a-sdk") as server,
+        _turnkit(server.url, token) as ours,
+        _a2a_sdk(server.url, token) as theirs,
+    ):
+        for key, task in [("warming", jobs["echo 1"]), *[*jobs.items()] * TURNS]:
+            for name, send in (("turnkit", ours), ("a2a-sdk", theirs)):
+                figures[f"{name} {key}"] += await _cpu(send, *task) / TURNS
     return figures

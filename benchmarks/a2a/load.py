@@ -125,7 +125,7 @@ async def requests(*stores: str) -> dict[str, float]:
             await server.get()
             await server.list()
         await race(f"get {scale}", Server.get, 200)
-        await race(f"list {scale}", Server.list, 100)
+        await race(f"list {scale}", Server.list, 50)
 
     async with AsyncExitStack() as stack:
         servers = {
