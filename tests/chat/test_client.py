@@ -221,3 +221,12 @@ def test_the_example(model, tmp_path):
     example = Path(__file__).parents[2] / "examples" / "classify.py"
     output = subprocess.check_output([sys.executable, example, "Charged twice"], env=env, text=True)
     assert output == "URGENT billing: Double charge (card)\n"
+
+
+async def test_a_long_history_arrives_whole_as_it_grows(model, connect, wire):
+    prompts = [f"{n}:" + "é" * random.Random(n).choice((10, 20_000, 150_000)) for n in range(16)]
+    client = connect(wire)
+    model.play(otherwise="Noted.")
+    for prompt in prompts:
+        await client.chat(prompt, tape="t")
+    assert re.findall(r"\d+:é+", model.requests[-1].text) == prompts

@@ -76,7 +76,8 @@ class Conversation:
             self._mirror.context_id = earlier.id
         if not self._mirror.context_id:
             await turn.writer.flush()
-            if history := (await load_view(turn.tapes, turn.tape)).history[:-1]:
+            fresh = turn.writer.head == 2  # The tape has this turn's start and prompt alone.
+            if not fresh and (history := (await load_view(turn.tapes, turn.tape)).history[:-1]):
                 await turn.note(Notice("briefing", f"{self._name} is briefed from the tape."))
                 parts.insert(0, r.Part(_BRIEFING + transcript(history)))
         if turn.expected:

@@ -7,6 +7,8 @@ from dataclasses import dataclass, field
 from turnkit.core.messages import Attachment, Message
 from turnkit.core.value import encode
 
+COPIED_BYTES = 64 * 1024
+"""The bytes up to which pieces are copied together. Past that, a copy costs more than a write."""
 SLICE_BYTES = 256 * 1024
 """The bytes of a request that are handed to the connection at a time."""
 
@@ -45,19 +47,29 @@ def pieces(items: list[object], messages: Iterable[Message]) -> list[Piece]:
     return [Base64(attached[int(part)]) if n % 2 else part for n, part in enumerate(parts)]
 
 
-def slices(body: Body) -> Iterator[bytes]:
-    """The body as it stands now, without ever copying it whole. A `bytearray` may grow later."""
-    sizes = [*map(len, body)]
-    return (each for piece, size in zip(body, sizes, strict=True) for each in _slices(piece, size))
+def slices(body: Body) -> Iterator[bytes | memoryview]:
+    """The body as it stands now, as a `bytearray` may grow later. Only small pieces are copied."""
+    return _slices([bytes(piece) if type(piece) is bytearray else piece for piece in body])
 
 
-def _slices(piece: Piece, size: int) -> Iterator[bytes]:
-    if isinstance(piece, Base64):
-        from pybase64 import b64encode  # Over 30 times as fast as the standard library's.
+def _slices(body: list[Piece]) -> Iterator[bytes | memoryview]:
+    small = bytearray()
+    for piece in body:
+        if not isinstance(piece, Base64) and len(small) + len(piece) <= COPIED_BYTES:
+            small += piece
+            continue
+        if small:
+            yield bytes(small)
+            small.clear()
+        if isinstance(piece, Base64):
+            from pybase64 import b64encode  # Over 30 times as fast as the standard library's.
 
-        step = SLICE_BYTES // 4 * 3
-        for start in range(0, len(piece.data), step):
-            yield b64encode(memoryview(piece.data)[start : start + step])
-    else:
-        for start in range(0, size, SLICE_BYTES):
-            yield bytes(memoryview(piece)[start : min(start + SLICE_BYTES, size)])
+            yield from map(b64encode, _cut(piece.data, SLICE_BYTES // 4 * 3))
+        else:
+            yield from _cut(piece, SLICE_BYTES)
+    if small:
+        yield bytes(small)
+
+
+def _cut(data: bytes | bytearray | memoryview, size: int) -> Iterator[memoryview]:
+    return (memoryview(data)[start : start + size] for start in range(0, len(data), size))

@@ -7,7 +7,7 @@ from contextlib import suppress
 from time import monotonic
 from typing import TYPE_CHECKING, NamedTuple, Protocol, cast
 
-from turnkit.chat.body import SLICE_BYTES, Base64, Body, slices
+from turnkit.chat.body import COPIED_BYTES, Base64, Body, slices
 from turnkit.chat.faults import Cut, Fault, refusal
 from turnkit.core.errors import UsageError
 
@@ -76,8 +76,8 @@ class Http:
         if url not in self._routes:
             self._routes[url] = route(url, self._proxy)
         address, proxy = self._routes[url]
-        data: bytes | AsyncIterator[bytes]
-        if (size := sum(map(len, body))) > SLICE_BYTES or Base64 in map(type, body):
+        data: bytes | AsyncIterator[bytes | memoryview]
+        if (size := sum(map(len, body))) > COPIED_BYTES or Base64 in map(type, body):
             data, headers = _streamed(slices(body)), {**headers, "content-length": str(size)}
         else:
             data = b"".join(cast("tuple[bytes, ...]", body))
@@ -173,7 +173,7 @@ class Http:
         return fault
 
 
-async def _streamed(chunks: Iterator[bytes]) -> AsyncIterator[bytes]:
+async def _streamed(chunks: Iterator[bytes | memoryview]) -> AsyncIterator[bytes | memoryview]:
     for chunk in chunks:
         yield chunk
 

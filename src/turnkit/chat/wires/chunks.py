@@ -149,7 +149,7 @@ class ChunkReader(Reader[Chunk]):
         self._by_index: dict[int | None, Draft] = {}
         self._by_id: dict[str, Draft] = {}
         self._extras: dict[Draft, Json] = {}
-        self._progress = defaultdict[Draft, _Progress](_Progress)
+        self._progress: dict[Draft, _Progress] = defaultdict(_Progress)
         self._details: list[list[Json]] = []
         self._refused = False
         self._held: str | None = ""

@@ -8,15 +8,13 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
-from turnkit.chat.body import Base64, Body, Piece, pieces
+from turnkit.chat.body import COPIED_BYTES, Base64, Body, Piece, pieces
 from turnkit.core.messages import Attachment, File, History, Image, Message, ToolUse
 
 NO_OUTPUT = "(no output)"
 NO_RESULT = "The call has no result. It may not have run."
 GO_ON = "Continue."
 
-_COPIED = 64 * 1024
-"""The bytes up to which closed rounds are copied together, and not kept as pieces."""
 _NOT_IN_NAMES = re.compile(r"[^a-zA-Z0-9_-]")
 _check_object = msgspec.json.Decoder(dict[str, Any]).decode
 
@@ -97,10 +95,12 @@ class Transcript:
 
     def _close(self, rounds: list[Piece]) -> None:
         for piece in (*rounds, b","):
-            if isinstance(piece, Base64) or len(piece) > _COPIED:
+            if isinstance(piece, Base64) or len(piece) > COPIED_BYTES:
                 self._closed.append(piece)
             elif self._closed and isinstance(gathered := self._closed[-1], bytearray):
                 gathered.extend(piece)
+                if len(gathered) > COPIED_BYTES:  # So that sending it needs no copy from now on.
+                    self._closed[-1] = bytes(gathered)
             else:
                 self._closed.append(bytearray(piece))
 
