@@ -86,7 +86,7 @@ def memory() -> None:
 def warm() -> None:
     with open_lab() as lab:
         for provider in (*SDKS, "opencode"):
-            rounds = ROUNDS + 2 if provider in SDKS else ROUNDS  # OpenCode is slow to start.
+            rounds = 4 * ROUNDS if provider in SDKS else ROUNDS  # OpenCode is slow to start.
             _show_warm(provider, _race(lab, "first_delta", provider, "bare", rounds=rounds))
 
 

@@ -10,7 +10,7 @@ SAME = 1.25
 
 def loop() -> None:
     with open_lab() as lab:
-        results = best(LOOPS, lambda name: lab.measure("loops.measures", "costs", name))
+        results = best(LOOPS, lambda name: lab.measure("loops.measures", "costs", name), 2 * ROUNDS)
     rows = [
         Row("A 10-step turn in memory, async tools", "async", "ms", times=6),
         Row("The same, plain functions as tools", "plain", "ms", times=6),
