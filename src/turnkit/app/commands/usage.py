@@ -77,6 +77,6 @@ def _table(by: tuple[Key, ...], rows: list[tuple[tuple[str, ...], Total]]) -> No
 
 def _figures(total: Total) -> list[str]:
     usage = total.usage
-    cost = "-" if usage.cost is None else f"{'~' * bool(total.estimated_cost)}${usage.cost:,.4f}"
+    cost = "n/a" if usage.cost is None else f"{'~' * bool(total.estimated_cost)}${usage.cost:,.4f}"
     counts = usage.input_tokens, usage.cache_read_tokens, usage.output_tokens
     return [*(f"{count:,}" for count in counts), cost + ("+" if total.unpriced_tokens else " ")]
