@@ -322,7 +322,7 @@ async def test_signatures_that_went_stale_are_left_out(model, connect, wire, com
 
 
 @settings(derandomize=True, max_examples=300, deadline=None, database=None)
-@given(st.lists(st.sampled_from([b"data: ", b"data:", b"{}", b" ", b"\n", b"\n\n", b"\r\n", b":"])))
+@given(st.lists(st.sampled_from(b"data: |data:|{}| |\n|\n\n|\r\n|\r|:".split(b"|"))))
 def test_a_stream_gives_the_same_frames_whole_and_byte_by_byte(parts):
     body = b"data: " + b"".join(parts) + b"\n\n"
 

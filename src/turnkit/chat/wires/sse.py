@@ -11,13 +11,18 @@ class Frames:
         self._data: list[bytes] = []
         self._stray: list[bytes] | None = []
         """The lines so far, until one shows that this is an event stream."""
+        self._after_cr = False
+        """Whether the last chunk ended in a CR, which ends a line with or without an LF."""
 
     def feed(self, chunk: bytes) -> list[bytes]:
         """The frames that `chunk` completes. An empty chunk ends the body."""
         ended = not chunk
+        if self._after_cr:
+            self._after_cr, chunk = False, chunk.removeprefix(b"\n")
         if self._partial or not chunk.endswith(b"\n"):
-            cut = chunk.rfind(b"\n") + 1
-            if chunk and not cut:
+            self._after_cr = chunk.endswith(b"\r")
+            cut = max(chunk.rfind(b"\n"), chunk.rfind(b"\r")) + 1
+            if not (ended or cut):
                 self._partial.append(chunk)
                 return []
             rest = chunk[cut:]
