@@ -54,6 +54,11 @@ def test_a_time_has_the_fewest_decimals(decimals):
     agree({"timestamp": f"1969-12-31T23:59:59{decimals}Z"}, pb.TaskStatus)
 
 
+def test_a_map_is_an_object():
+    scheme = {"oauth2SecurityScheme": {"flows": {"password": {"scopes": {"read": "Reads."}}}}}
+    agree({"securitySchemes": {"login": scheme}}, pb.AgentCard)
+
+
 def test_a_part_has_one_content():
     agree({"text": "a", "url": "b"}, pb.Part)
 

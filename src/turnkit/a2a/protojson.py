@@ -39,6 +39,9 @@ def _writer(field: Any) -> tuple[str, Convert | None]:
         return field.json_name, lambda number: names.get(number, number)
     elif field.message_type.name == "Timestamp":
         write = _time
+    elif field.message_type.GetOptions().map_entry:
+        each = _writer(field.message_type.fields_by_name["value"])[1] or str
+        return field.json_name, lambda all: {key: each(all[key]) for key in all}
     else:
         write = as_json if _is_ours(field) else MessageToDict
     return field.json_name, (lambda all: [*map(write, all)]) if _repeats(field) else write
