@@ -1,8 +1,11 @@
+import json
+
 import pytest
 
 import turnkit as tk
 import turnkit.a2a
-from tests.a2a.rig import AUTH, Refused, message, old, old_message, state
+from tests.a2a.rig import AUTH, Refused, message, old, old_message, reply, state
+from turnkit.testing import Fail
 
 
 @pytest.mark.parametrize("version", ["0.2", "1.1", "2.0", "latest"])
@@ -67,3 +70,44 @@ async def test_anothers_task_is_not_found_over_0_3_or_http_json(rig):
         assert (status, reply["error"]["details"][0]["reason"]) == (404, "TASK_NOT_FOUND"), path
     assert (await bob.rest("GET", "/tasks"))[1]["tasks"] == []
     assert await ann.call("GetTask", id=id) == task
+
+
+async def test_the_short_way_answers_as_the_sdk_does(rig, ann):
+    """A call whose id is null takes the SDK's dispatch."""
+
+    async def both(client, method, **params):
+        replies = []
+        for id in (1, None):
+            body = {"jsonrpc": "2.0", "id": id, "method": method, "params": params}
+            async with rig.http.post(client.url, json=body, headers=client.headers) as response:
+                lines = filter(None, (await response.text()).split("\r\n"))
+                frames = [json.loads(line.removeprefix("data:")) | {"id": 0} for line in lines]
+                replies.append((response.status, response.content_type, frames))
+        assert replies[0] == replies[1]
+        return replies[0][2][0]
+
+    rig.model.play(Fail(400, "No."), otherwise=reply)
+    sent = [message(text) for text in ("fail", "é", "use report x", "use ask size")]
+    tasks = [(await both(ann, "SendMessage", message=each))["result"]["task"] for each in sent]
+    for each in (*sent, message([]), message("x", taskId="none")):
+        await both(ann, "SendStreamingMessage", message=each)
+    bob = ann.as_("bob")
+    for task in tasks:
+        for options in ({}, {"historyLength": 0}, {"historyLength": 1}):
+            assert "result" in await both(ann, "GetTask", id=task["id"], **options)
+            assert (await both(bob, "GetTask", id=task["id"], **options))["error"]["code"] == -32001
+    for options in (
+        {},
+        {"pageSize": 1},
+        {"includeArtifacts": True, "historyLength": 1},
+        {"contextId": tasks[1]["contextId"]},
+        {"status": "TASK_STATE_COMPLETED"},
+        {"statusTimestampAfter": "1960-01-01T00:00:00Z"},
+        {"statusTimestampAfter": tasks[2]["status"]["timestamp"]},
+    ):
+        page = (await both(ann, "ListTasks", **options))["result"]
+        assert page["totalSize"] == (4 if "pageSize" in options else len(page["tasks"])) > 0
+        statuses = {task["id"]: task["status"] for task in tasks}
+        assert all(task["status"] == statuses[task["id"]] for task in page["tasks"])
+        empty = (await both(bob, "ListTasks", **options))["result"]
+        assert (empty["tasks"], empty["totalSize"]) == ([], 0)
