@@ -3,7 +3,7 @@
 from collections.abc import AsyncIterator, Mapping
 from functools import cache
 from ipaddress import ip_address
-from ssl import SSLContext
+from ssl import SSLCertVerificationError, SSLContext
 
 import httpx
 from a2a.client import A2ACardResolver, AgentCardResolutionError
@@ -117,8 +117,10 @@ def failure(name: str, error: Exception) -> TurnError:
         (status := cause.response.status_code) not in (400, 404) or not isinstance(error, A2AError)
     ):
         return refusal(name, status, cause.response.headers)
-    if isinstance(cause, httpx.ConnectError | httpx.ConnectTimeout):
-        return unreachable(name, cause or "timed out")
+    if isinstance(cause, httpx.ConnectTimeout):
+        return unreachable(name, "timed out")
+    if isinstance(cause, httpx.ConnectError):
+        return unreachable(name, cause)
     if isinstance(cause, httpx.TransportError):
         return broken(name, cause)
     if isinstance(error, A2AError):
@@ -146,6 +148,12 @@ def refusal(name: str, status: int, headers: Mapping[str, str]) -> TurnError:
 
 
 def unreachable(name: str, reason: object) -> TurnError:
+    cause = reason
+    while isinstance(cause, BaseException):
+        if isinstance(cause, SSLCertVerificationError):
+            advice = "pass certificates= to trust a private authority"
+            return ModelError(f"{name} is not trusted ({cause}): {advice}")
+        cause = cause.__cause__ or cause.__context__
     return ModelError(f"{name} cannot be reached: {reason}", retryable=True)
 
 

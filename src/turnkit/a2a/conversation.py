@@ -35,7 +35,7 @@ MAX_UNANSWERED = 3
 
 _BRIEFING = "The conversation before my request, one JSON message a line:\n"
 
-SDK_ERRORS = (A2AError, JsonError, ValueError, TypeError, KeyError, AttributeError)
+SDK_ERRORS = (A2AError, JsonError, ValueError, TypeError, KeyError, AttributeError, OverflowError)
 """What the SDK's client raises for a failure, or for a reply that it cannot read."""
 
 

@@ -17,7 +17,7 @@ from turnkit.a2a import connection
 from turnkit.a2a.mirror import Chunk, Update
 from turnkit.a2a.protojson import as_json, from_json
 from turnkit.a2a.settings import origin_of
-from turnkit.chat.http import route
+from turnkit.chat.http import Sessions, linger, payload, route
 from turnkit.chat.wires.sse import Frames
 from turnkit.core.errors import UsageError
 from turnkit.core.ids import new_id
@@ -32,8 +32,6 @@ LINGER = 0.05
 """Seconds to wait, after a stream's last update, for the end that frees its connection."""
 
 _ERRORS = {str(code): kind for kind, code in JSON_RPC_ERROR_CODE_MAP.items()}
-_open_sessions: set[aiohttp.ClientSession] = set()
-"""Keeps a forgotten agent's session from being collected before its generator has closed it."""
 
 
 class _ChunkResult(msgspec.Struct, rename="camel", forbid_unknown_fields=True):
@@ -48,41 +46,17 @@ class _ChunkReply(msgspec.Struct):
 _decode_chunk = msgspec.json.Decoder(_ChunkReply).decode
 
 
-class Sessions:
-    """An agent's connections, for each event loop that uses it."""
-
-    def __init__(self, tls: SSLContext | None) -> None:
-        self._tls = tls
-        self._open: dict[object, tuple[aiohttp.ClientSession, AsyncGenerator[Any, None]]] = {}
-
-    async def current(self) -> aiohttp.ClientSession:
-        if (loop := asyncio.get_running_loop()) not in self._open:
-            scope = self._scope(loop)
-            self._open[loop] = await anext(scope), scope
-        return self._open[loop][0]
-
-    async def close(self) -> None:
-        if found := self._open.get(asyncio.get_running_loop()):
-            await found[1].aclose()
-
-    async def _scope(self, loop: object) -> AsyncGenerator[aiohttp.ClientSession, None]:
-        """A generator, because `asyncio.run` closes those: no connection outlives its loop."""
-        tls = self._tls or connection.default_tls()
-        session = aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(limit=0, ssl=tls, keepalive_timeout=KEEP_ALIVE),
-            cookie_jar=aiohttp.CookieJar(unsafe=True),  # A balancer may pin a task's replica.
-            timeout=aiohttp.ClientTimeout(
-                sock_connect=connection.CONNECT_TIMEOUT, sock_read=connection.STALL_TIMEOUT
-            ),
-            auto_decompress=False,
-        )
-        _open_sessions.add(session)
-        try:
-            yield session
-        finally:
-            _open_sessions.remove(session)
-            del self._open[loop]
-            await session.close()
+def new_session(tls: SSLContext | None) -> aiohttp.ClientSession:
+    tls = tls or connection.default_tls()
+    return aiohttp.ClientSession(
+        connector=aiohttp.TCPConnector(limit=0, ssl=tls, keepalive_timeout=KEEP_ALIVE),
+        # A balancer may pin a task's replica, and would not know its cookie in quotes.
+        cookie_jar=aiohttp.CookieJar(unsafe=True, quote_cookie=False),
+        timeout=aiohttp.ClientTimeout(
+            sock_connect=connection.CONNECT_TIMEOUT, sock_read=connection.STALL_TIMEOUT
+        ),
+        auto_decompress=False,
+    )
 
 
 class DirectClient:
@@ -109,7 +83,7 @@ class DirectClient:
         first = card.supported_interfaces[0]
         if (first.protocol_binding, first.protocol_version, first.tenant) == ("JSONRPC", "1.0", ""):
             url = URL(first.url)
-            if origin_of(url) == origin_of(base) and url.user is None:
+            if origin_of(url) == origin_of(base) and url.user is url.password is None:
                 with suppress(UsageError):  # A kind of proxy that only httpx has.
                     return cls(name, sessions, first.url, token, card.capabilities.streaming)
         return None
@@ -136,14 +110,13 @@ class DirectClient:
     ) -> AsyncGenerator[T]:
         call = {"jsonrpc": "2.0", "id": new_id(), "method": method, "params": as_json(params)}
         session = await self._sessions.current()
+        data, headers = payload((encode(call),), self._headers)
         try:
-            async with session.post(
-                self._url,
-                data=encode(call),
-                headers=self._headers,
-                proxy=self._proxy,
-                allow_redirects=False,
-            ) as response:
+            async with asyncio.timeout(connection.STALL_TIMEOUT):  # aiohttp bounds no write.
+                response = await session.post(
+                    self._url, data=data, headers=headers, proxy=self._proxy, allow_redirects=False
+                )
+            async with response:
                 # Some servers send the protocol's errors under these two.
                 if (status := response.status) >= 300 and status not in (400, 404):
                     raise connection.refusal(self._name, status, response.headers)
@@ -155,7 +128,7 @@ class DirectClient:
                         try:
                             yield read(frame, response)
                         except GeneratorExit:
-                            await _linger(content)
+                            await linger(content, LINGER)
                             raise
                     if not chunk:
                         break
@@ -196,10 +169,3 @@ class DirectClient:
             case _ if response.content_type == "text/event-stream":  # The task may be fine.
                 raise InternalError(frame[: connection.MAX_QUOTED].decode(errors="replace"))
         raise ValueError("not a JSON-RPC reply")
-
-
-async def _linger(content: aiohttp.StreamReader) -> None:
-    if not content.is_eof():
-        with suppress(Exception):  # Whatever becomes of the connection, the reader has enough.
-            async with asyncio.timeout(LINGER):
-                await content.wait_eof()

@@ -2,8 +2,10 @@
 
 import asyncio
 import logging
+import os
 from collections.abc import AsyncIterator, Iterable
 from contextlib import AsyncExitStack, asynccontextmanager
+from functools import partial
 from ssl import SSLContext
 from typing import Any, Self
 
@@ -15,9 +17,10 @@ from a2a.utils.errors import TaskNotCancelableError
 from turnkit.a2a.auth import checked_token
 from turnkit.a2a.connection import BINDINGS, failure, find_card, open_http
 from turnkit.a2a.conversation import SDK_ERRORS, Conversation
-from turnkit.a2a.direct import DirectClient, Sessions
+from turnkit.a2a.direct import DirectClient, new_session
 from turnkit.a2a.register import artifacts_of
 from turnkit.a2a.settings import absolute_url
+from turnkit.chat.http import Sessions, tls_context
 from turnkit.core.errors import StoreError, TurnError, UsageError
 from turnkit.core.results import TurnResult
 from turnkit.tape import Tapes, TapeStore
@@ -45,13 +48,13 @@ class RemoteAgent(Agent):
         name: str | None = None,
         store: str | TapeStore | Tapes | None = None,
         hooks: Hooks | Iterable[Hooks] = (),
-        certificates: SSLContext | None = None,
+        certificates: str | os.PathLike[str] | SSLContext | None = None,
     ) -> None:
         self._base = absolute_url("base_url", base_url)
         self._token = None if token is None else checked_token(token)
-        self._tls = certificates
+        self._tls = None if certificates is None else tls_context(certificates)
         self._card: pb.AgentCard | None = None
-        self._sessions = Sessions(certificates)
+        self._sessions = Sessions(partial(new_session, self._tls))
         self._direct: DirectClient | None = None
         self._owns_tapes = not isinstance(store, Tapes)
         address = str(self._base.with_query(None)).rstrip("/")

@@ -2,10 +2,11 @@
 
 import asyncio
 import os
-from collections.abc import AsyncGenerator, AsyncIterator, Iterator, Mapping
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterator, Mapping
 from contextlib import suppress
 from time import monotonic
-from typing import TYPE_CHECKING, NamedTuple, Protocol, cast
+from typing import TYPE_CHECKING, Protocol, cast
+from weakref import WeakKeyDictionary
 
 from turnkit.chat.body import COPIED_BYTES, Base64, Body, slices
 from turnkit.chat.faults import Cut, Fault, refusal
@@ -41,10 +42,32 @@ class Receiver(Protocol):
         """Take the next bytes of a body, or `b""` at its end. Return whether that is enough."""
 
 
-class _Pool(NamedTuple):
-    session: "ClientSession"
-    scope: AsyncGenerator["ClientSession", None]
-    watchdog: "_Watchdog"
+class Sessions:
+    """A session for each event loop that asks for one."""
+
+    def __init__(self, make: Callable[[], "ClientSession"]) -> None:
+        self._make = make
+        self._open: dict[object, tuple[ClientSession, AsyncGenerator[ClientSession, None]]] = {}
+
+    async def current(self) -> "ClientSession":
+        if (loop := asyncio.get_running_loop()) not in self._open:
+            scope = self._scope(loop)
+            self._open[loop] = await anext(scope), scope
+        return self._open[loop][0]
+
+    async def close(self) -> None:
+        if found := self._open.get(asyncio.get_running_loop()):
+            await found[1].aclose()
+
+    async def _scope(self, loop: object) -> AsyncGenerator["ClientSession", None]:
+        """A generator, because `asyncio.run` closes those: no connection outlives its loop."""
+        _open_sessions.add(session := self._make())
+        try:
+            yield session
+        finally:
+            _open_sessions.remove(session)
+            del self._open[loop]
+            await session.close()
 
 
 class Http:
@@ -60,32 +83,27 @@ class Http:
             raise UsageError("stall_timeout must be more than 0 seconds")
         self.stall_timeout = stall_timeout
         self._proxy = proxy
-        self._tls = None if certificates is None else _tls(certificates)
+        self._tls = None if certificates is None else tls_context(certificates)
         self._routes: dict[str, tuple[URL, URL | None]] = {}
-        self._pools: dict[object, _Pool] = {}
+        self._sessions = Sessions(self._session)
+        self._watchdogs: WeakKeyDictionary[ClientSession, _Watchdog] = WeakKeyDictionary()
 
     async def post(
         self, url: str, headers: Mapping[str, str], body: Body, receive: Receiver
     ) -> None:
         """Send a request, and hand the body of a successful response to `receive`."""
-        loop = asyncio.get_running_loop()
-        if (pool := self._pools.get(loop)) is None:
-            scope = self._pool(loop)
-            pool = _Pool(await anext(scope), scope, _Watchdog(loop, self.stall_timeout))
-            self._pools[loop] = pool
+        session = await self._sessions.current()
+        if (watchdog := self._watchdogs.get(session)) is None:
+            watchdog = self._watchdogs[session] = _Watchdog(self.stall_timeout)
         if url not in self._routes:
             self._routes[url] = route(url, self._proxy)
         address, proxy = self._routes[url]
-        data: bytes | AsyncIterator[bytes | memoryview]
-        if (size := sum(map(len, body))) > COPIED_BYTES or Base64 in map(type, body):
-            data, headers = _streamed(slices(body)), {**headers, "content-length": str(size)}
-        else:
-            data = b"".join(cast("tuple[bytes, ...]", body))
-        response, wait = None, pool.watchdog.watch()
+        data, headers = payload(body, headers)
+        response, wait = None, watchdog.watch()
         try:
             try:
                 async with wait.headers:
-                    response = await pool.session.post(
+                    response = await session.post(
                         address, data=data, headers=headers, proxy=proxy, allow_redirects=False
                     )
             except Exception as error:
@@ -94,30 +112,21 @@ class Http:
                 raise await self._refusal(response, wait)
             await self._read(response.content, wait, receive)
         finally:
-            pool.watchdog.waits.discard(wait)
+            watchdog.waits.discard(wait)
             if response is not None:
                 response.release()  # Closes the connection unless the body has ended.
 
     async def disconnect(self) -> None:
-        if pool := self._pools.get(asyncio.get_running_loop()):
-            await pool.scope.aclose()
+        await self._sessions.close()
 
-    async def _pool(self, loop: object) -> AsyncGenerator["ClientSession", None]:
-        """A generator, because `asyncio.run` closes those: no connection outlives its loop."""
+    def _session(self) -> "ClientSession":
         import aiohttp
 
-        session = aiohttp.ClientSession(
+        return aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(limit=0, ssl=self._tls or True),
             cookie_jar=aiohttp.DummyCookieJar(),
             timeout=aiohttp.ClientTimeout(sock_connect=CONNECT_TIMEOUT),
         )
-        _open_sessions.add(session)
-        try:
-            yield session
-        finally:
-            _open_sessions.remove(session)
-            del self._pools[loop]
-            await session.close()
 
     async def _read(self, content: "StreamReader", wait: "_Wait", receive: Receiver) -> None:
         wait.content, size, enough = content, 0, False
@@ -131,10 +140,7 @@ class Http:
             if (size := size + len(chunk)) > MAX_REPLY_BYTES:
                 raise Fault(f"sent more than {MAX_REPLY_BYTES:,} bytes in one reply")
             enough = await receive(chunk) or not chunk
-        if not content.is_eof():
-            with suppress(Exception):  # The reply is whole, whatever becomes of the connection.
-                async with asyncio.timeout(LINGER):
-                    await content.wait_eof()
+        await linger(content, LINGER)
 
     async def _refusal(self, response: "ClientResponse", wait: "_Wait") -> Fault:
         body = bytearray()
@@ -173,6 +179,23 @@ class Http:
         return fault
 
 
+def payload(
+    body: Body, headers: Mapping[str, str]
+) -> tuple[bytes | AsyncIterator[bytes | memoryview], Mapping[str, str]]:
+    """A body as aiohttp takes it, and the headers to go with it. A large one goes in slices."""
+    if (size := sum(map(len, body))) > COPIED_BYTES or Base64 in map(type, body):
+        return _streamed(slices(body)), {**headers, "content-length": str(size)}
+    return b"".join(cast("tuple[bytes, ...]", body)), headers
+
+
+async def linger(content: "StreamReader", seconds: float) -> None:
+    """Wait for the end of a body, which frees its connection for reuse."""
+    if not content.is_eof():
+        with suppress(Exception):  # The reader has enough, whatever becomes of the connection.
+            async with asyncio.timeout(seconds):
+                await content.wait_eof()
+
+
 async def _streamed(chunks: Iterator[bytes | memoryview]) -> AsyncIterator[bytes | memoryview]:
     for chunk in chunks:
         yield chunk
@@ -192,9 +215,9 @@ class _Wait:
 class _Watchdog:
     """Fails the waits that last too long, with one timer for all requests and their chunks."""
 
-    def __init__(self, loop: asyncio.AbstractEventLoop, timeout: float) -> None:
+    def __init__(self, timeout: float) -> None:
         self.waits: set[_Wait] = set()
-        self._loop, self._timeout = loop, timeout
+        self._loop, self._timeout = asyncio.get_running_loop(), timeout
         self._ticking = False
 
     def watch(self) -> _Wait:
@@ -243,7 +266,7 @@ def route(url: str, proxy: str | None) -> tuple["URL", "URL | None"]:
     raise UsageError('the proxy must be an http:// or https:// URL; proxy="" uses none')
 
 
-def _tls(certificates: "str | os.PathLike[str] | SSLContext") -> "SSLContext":
+def tls_context(certificates: "str | os.PathLike[str] | SSLContext") -> "SSLContext":
     import ssl
 
     if isinstance(certificates, ssl.SSLContext):
