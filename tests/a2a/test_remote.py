@@ -125,6 +125,10 @@ async def test_files_and_typed_output_cross_in_both_directions(rig, remote):
         assert (await typed.run("Go.", output=Order)).output == Order(8)
 
 
+async def test_half_a_character_is_replaced(remote):
+    assert (await remote.run("a\udc80b")).text == "Echo: a\ufffdb"
+
+
 async def test_failures_say_what_to_do(rig, ann, remote, monkeypatch):
     with pytest.raises(tk.NotLoggedIn, match="check its token") as refused:
         await RemoteAgent(ann.url, token="wrong").run("Go.")

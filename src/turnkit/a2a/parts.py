@@ -35,7 +35,13 @@ def _integers(value: Any) -> Any:
 
 
 def write_parts(parts: Iterable[Part]) -> list[pb.Part]:
-    return [_write(part) for part in parts]
+    written = []
+    for part in parts:
+        try:
+            written.append(_write(part))
+        except UnicodeEncodeError:  # protobuf refuses a lone surrogate, which `encode` replaces.
+            written.append(_write(msgspec.json.decode(encode(part), type=Part)))
+    return written
 
 
 def _write(part: Part) -> pb.Part:
