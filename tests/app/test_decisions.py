@@ -88,6 +88,6 @@ async def test_a_delegates_request_belongs_to_its_root_whose_program_resumes_it(
         assert "decided" not in turnkit("approvals").stderr
         assert turnkit("approve", request.id).stdout.endswith("turnkit resume root\n")
         assert turnkit("approvals").stderr.endswith("resumed:\n  turnkit resume root\n")
-        assert "agent.resume('root')" in turnkit("resume", request.tape, status=2).stderr
+        assert "waits on the tool 'clerk'" in turnkit("resume", request.tape, status=2).stderr
         assert (await lead.agent.resume("root")).text == "Done."
     assert model.requests[2].results[0] == "paid"

@@ -201,13 +201,14 @@ async def test_a_turn_in_another_process_is_followed_steered_and_cancelled(rig):
     assert "".join(delta.text for delta in rig.seen(tk.TextDelta)) == "Steered."
 
 
-async def test_the_turn_after_one_that_was_stopped_knows_what_that_did(rig):
+@pytest.mark.parametrize("fork", [False, True])
+async def test_the_turn_after_one_that_was_stopped_knows_what_that_did(rig, fork):
     rig.model.play(Shell("echo walrus-$(echo ok)"), Shell("true"))
     agent = rig.agent(policy=FULL)
     with pytest.raises(tk.BudgetExceeded):
         await agent.run("Migrate.", tape="t", budget=tk.Budget(tokens=150))
     rig.model.play("Done.")
-    await agent.run("Go on.", tape="t")
+    await agent.run("Go on.", tape=await agent.tapes.fork("t") if fork else "t")
     assert all(text in rig.model.requests[-1].text for text in ("Migrate.", "walrus-ok"))
 
 

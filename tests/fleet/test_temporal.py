@@ -198,6 +198,10 @@ async def test_an_approval_outlasts_a_worker_that_cannot_run_its_turn(
 
     async with Worker(temporal, host(tools=[refund])):
         await until(refused_twice)
+    caplog.clear()
+    (other := host(tools=[refund])).settings = lambda: {"provider": "codex"}
+    async with Worker(temporal, other, outputs=[Verdict]):
+        await until(refused_twice)
     async with Worker(temporal, host(tools=[refund]), outputs=[Verdict]):
         assert (await ending(turn)).output == Verdict(True)
 

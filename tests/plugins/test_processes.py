@@ -44,6 +44,15 @@ async def test_a_process_outlives_the_turn_and_a_later_turn_manages_it(rig, proc
     assert await processes.list() == []
 
 
+async def test_a_secret_of_the_turn_stays_out_of_the_log(rig, processes):
+    hooks = [ProcessTools(processes), tk.Redact("walrus-tusk")]
+    rig.model.play(
+        Use("start_process", name="job", command=f"echo $DB; {JOB}", ready_text="up"), "Up."
+    )
+    await rig.agent(hooks=hooks, policy=FULL, env={"DB": "walrus-tusk"}).run("Go.")
+    assert await processes.logs("job") == "[redacted]\nup\n"
+
+
 async def test_starting_and_restarting_are_judged_as_their_command(rig, processes):
     await processes.start("old", JOB, cwd=rig.repo, ready="up")
     policy = tk.Policy("full", deny=["shell(sleep *)"])

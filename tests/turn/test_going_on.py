@@ -5,7 +5,7 @@ from functools import partial
 import pytest
 
 import turnkit as tk
-from turnkit.testing import Hang, Say, Use
+from turnkit.testing import Fail, Hang, Say, Use
 
 
 async def test_a_cursor_within_a_message_repeats_no_text(build, model):
@@ -143,3 +143,76 @@ async def test_a_mistaken_argument_is_named_at_once(build, mistake, cause):
 async def test_a_sink_without_async_is_named(build):
     with pytest.raises(tk.SinkError, match="not an async function"):
         await build().agent.run("Go.", sink=lambda event: None)
+
+
+@pytest.mark.parametrize("between", ["nothing", "a failure", "a fork"])
+async def test_a_function_that_its_turn_cut_off_is_not_repeated_unasked(build, model, between):
+    began, runs = asyncio.Event(), []
+
+    async def pay() -> str:
+        runs.append(began.set())
+        await asyncio.Event().wait()
+
+    agent, tape = build(tools=[pay]).agent, "t"
+    model.play(Use("pay"))
+    turn = await agent.start("Pay.", tape=tape)
+    await began.wait()
+    await turn.cancel()
+    if between == "a failure":
+        model.play(Fail.bad_key())
+        with pytest.raises(tk.NotLoggedIn):
+            await agent.run("Go on.", tape=tape)
+    elif between == "a fork":
+        tape = await agent.tapes.fork(tape)
+    model.play(Use("pay"), "Done.")
+    result = await agent.run("Go on.", tape=tape, timeout=30)
+    assert (len(runs), len(result.denied)) == (1, 1)
+
+
+@pytest.mark.parametrize("lacking", ["lead", "helper", "folder"])
+async def test_a_delegate_s_approval_outlasts_a_bad_deploy(
+    build, model, sqlite_url, tmp_path, lacking
+):
+    paid = []
+
+    @tk.tool(approval=True)
+    def pay(ctx: tk.Context) -> str:
+        return paid.append(ctx.cwd)
+
+    def deploy(cwd, without=None):
+        helper = build(tools=[pay] * (without != "helper"), cwd=cwd).agent.as_tool("h", "Helps.")
+        return build(tools=[helper] * (without != "lead"), store=sqlite_url, cwd=cwd).agent
+
+    (cwd := tmp_path / "old").mkdir()
+    model.play(Use("h", prompt="Pay."), Use("pay"), "Paid.", "Done.")
+    agent = deploy(cwd)
+    waiting = await agent.run("Go.", interactions=tk.Defer())
+    await agent.tapes.decide(waiting.pending[0].id, tk.Allow(), by="ops")
+    if lacking == "folder":
+        cwd = cwd.rename(tmp_path / "new")
+    with pytest.raises(tk.UsageError, match=r"lacks|does not exist"):
+        await deploy(cwd, lacking).resume(waiting.tape)
+    assert (await deploy(cwd).resume(waiting.tape, cwd=cwd)).text == "Done."
+    assert paid == [str(cwd)]
+
+
+async def test_a_failed_delegate_s_caller_is_told_what_it_did(build, model):
+    def pay(order: str) -> str:
+        return "Paid."
+
+    model.play(Use("h", prompt="Pay."), Use("pay", order="A1"), Fail(400, "No."), "Done.")
+    await build(tools=[build(tools=[pay]).agent.as_tool("h", "Helps.")]).agent.run("Go.")
+    assert 'pay({"order":"A1"}): completed' in model.requests[-1].results[0]
+
+
+async def test_recovering_does_not_lift_a_turn_s_cap(build, model, sqlite_url):
+    @tk.tool(approval=True)
+    def pay() -> str:
+        return "Paid."
+
+    model.play(Use("pay"), "Done.")
+    agent = build(tools=[pay], store=sqlite_url).agent
+    waiting = await agent.run("Go.", interactions=tk.Defer(), budget=tk.Budget(tokens=150))
+    await agent.tapes.decide(waiting.pending[0].id, tk.Allow(), by="ops")
+    [result] = await agent.recover(budget=tk.Budget(tool_calls=200))
+    assert result.error.code == "budget_exceeded"

@@ -142,7 +142,7 @@ def test_a_call_in_flight_is_not_resent_and_a_new_loop_reconnects(tmp_path):
 
     async def die_and_return():
         lost = await client.call("append_and_die", path="log", text="once")
-        assert lost.failed
+        assert (lost.failed, lost.lost) == (True, True)
         assert "outcome is unknown" in lost.text
         return await client.about(), await client.tools()
 

@@ -70,6 +70,7 @@ class ProcessTools(Hooks):
             command,
             cwd=ctx.cwd,
             env=ctx.turn.setup.env,
+            secrets=ctx.turn.redactor.secrets if ctx.turn.redactor else (),
             ready=ready,
             ready_timeout=timeout,
             restart=restart,

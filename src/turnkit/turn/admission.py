@@ -33,8 +33,9 @@ from turnkit.turn.lifecycle import abandon, establish, play, release
 from turnkit.turn.options import Demand, TurnOptions, check_turn_options, folder
 from turnkit.turn.output import Expected
 from turnkit.turn.results import final_result, outcome
+from turnkit.turn.resuming import check_resumption, delegate_folder
 from turnkit.turn.spending import caps_cost
-from turnkit.turn.terms import check_resumer, difference, misfit, restored_options, settings_of
+from turnkit.turn.terms import as_defaults, difference, misfit, restored_options, settings_of
 from turnkit.turn.turn import Turn
 
 if TYPE_CHECKING:
@@ -99,7 +100,9 @@ class Admission:
         options, tapes = self._options, self.tapes
         message = user_message(prompt)
         cwd = folder(options.get("cwd") or self._agent.setup.cwd)
-        self._check(cwd, options, message)
+        shape = self.expected.shape if self.expected else None
+        capped = caps_cost(options.get("budget"), self._parent)
+        self._agent.check(Demand(cwd, shape, capped, message.attachments))
         id, digest = options.get("id"), None
         if id is not None:
             # A delegate's prompt comes back from its caller's tape, where it may be redacted.
@@ -166,9 +169,7 @@ class Admission:
         if self._ticket:
             marks.append(r.TICKET + self._ticket)
         settings = settings_of(turn, digest, self._ticket)
-        carried = ledger.started.cut if ledger.started else ()
-        cut = tuple(cut for cut in ledger.cut if cut not in carried)
-        started = r.Started(id, agent.name, False, settings, ledger.rules, cut)
+        started = r.Started(id, agent.name, False, settings, ledger.rules, tuple(ledger.bequest))
         turn.record(started, marks)
         turn.record(prompt)
         if digest is not None and not self._uncontested:
@@ -224,8 +225,16 @@ class Admission:
             return replace(ended, output=None, pending=(*undecided, *delegated))
         cwd = settings["cwd"]
         if not ledger.wish:
-            check_resumer(settings, self._agent.setup, self.expected, self._parent)
-            self._check(cwd := folder(options.get("cwd") or cwd), options, ledger.prompt, True)
+            if parent := self._parent:
+                cwd = delegate_folder(ledger, parent.ledger, parent.cwd)
+            elif "parent" in settings:  # Whose rules would not bind it.
+                raise UsageError(f"this is a delegate's turn: resume tape {settings['parent']!r}")
+            else:
+                cwd = folder(options.get("cwd") or cwd)
+            deps, caller = options.get("deps"), options.get("caller")
+            context = Context(deps, caller, writer.name, started.turn_id, cwd)
+            capped = caps_cost(options.get("budget"), parent)
+            await check_resumption(self._agent, self.tapes, ledger, self.expected, context, capped)
         turn = self._turn(writer, ledger, started.turn_id, options, cwd)
         if (policy := Policy(**settings["policy"])) != turn.setup.policy:
             turn.gate.also(policy)  # Whoever resumes a turn cannot widen what it may do.
@@ -243,14 +252,6 @@ class Admission:
         board_of(self.tapes).live[turn.id] = turn
         self._agent.turns[turn] = asyncio.Event()
         return turn
-
-    def _check(
-        self, cwd: str, options: TurnOptions, prompt: Message | None, resuming: bool = False
-    ) -> None:
-        capped = caps_cost(options.get("budget"), self._parent)
-        shape = self.expected.shape if self.expected else None
-        attachments = prompt.attachments if prompt else ()
-        self._agent.check(Demand(cwd, shape, capped, attachments, resuming))
 
     async def _ledger(self, writer: Writer) -> Ledger:
         self._agent.check_open()  # It may have been closed during the wait for the tape.
@@ -277,7 +278,8 @@ async def readmit(
 ) -> Admitted | None:
     """Admit a turn that nobody has asked for. None, and a warning, if this agent cannot run it."""
     started = cast(r.Started, first.entry.record())
-    admission = Admission(agent, output if "output" in started.settings else None, options)
+    output = output if "output" in started.settings else None
+    admission = Admission(agent, output, as_defaults(options, started.settings))
     cause: object = misfit(agent, started, admission.expected)
     try:
         if not cause:

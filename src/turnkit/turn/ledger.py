@@ -113,6 +113,12 @@ class Ledger:
     def _failed(self) -> bool:
         return self.ended is not None and self.ended.error is not None
 
+    @property
+    def bequest(self) -> list[r.Cut]:
+        """The cuts that bind the next turn. One that failed does not use up those that it got."""
+        got = self.started.cut if self.started else ()
+        return [cut for cut in self.cut if cut not in got or (cut.lost and self._failed)]
+
     def apply(self, record: r.Record | None, turn_id: str | None) -> None:
         if self.view is not None:
             self.view.apply(record)
@@ -139,10 +145,12 @@ class Ledger:
         self.earlier, self.handle, self.aborted = earlier, None, aborted
 
     def _fork(self, record: r.Forked) -> None:
-        if not record.at_head or self.unfinished or self.anchored:
+        if not record.at_head or self.unfinished or self.anchored or self._failed:
             self.handle = None
         self.handle_owner = self.handle_owner or record.source
+        lost = [cut for cut in self.bequest if cut.lost]
         self._begin(None)
+        self.cut = lost
 
     def _advance(self, record: r.Record | None) -> None:
         match record:
@@ -199,8 +207,10 @@ class Ledger:
     def _finish(self, result: r.Finished) -> None:
         called = self.running.pop(result.call_id, None)
         if called and result.status == "interrupted":
-            self.cut.append(r.Cut(called.call, called.key, result.lost and not called.idempotent))
-        elif called and result.status == "failed" and (result.lost or _is_function(called.call)):
+            # A command is killed with its turn, but a function's or a server's work may go on.
+            lost = result.lost or is_function(called.call) or called.call.kind == "other"
+            self.cut.append(r.Cut(called.call, called.key, lost and not called.idempotent))
+        elif called and result.status == "failed" and (result.lost or is_function(called.call)):
             lost = result.lost and not called.idempotent
             self.cut.append(r.Cut(called.call, called.key, lost, failed=True))
         output = shorten(result.output, MAX_BRIEFED_RESULT)
@@ -215,7 +225,7 @@ def acts(call: Call) -> bool:
     return call.kind not in ("read", "search") and call.standing != "bookkeeping"
 
 
-def _is_function(call: Call) -> bool:
+def is_function(call: Call) -> bool:
     return call.standing in ("trusted", "approval") and call.kind != "delegate"
 
 
@@ -235,6 +245,14 @@ async def load_ledger(tapes: Tapes, writer: Writer, known: Ledger | None) -> Led
         for entry in await tapes.read(name, after=after, before=head + 1):
             ledger.apply(entry.record(), entry.turn_id)
         after = head
+    return ledger
+
+
+async def read_ledger(tapes: Tapes, name: str) -> Ledger:
+    """The tape's last turn as it stands now, for one who does not hold the tape."""
+    ledger, head = Ledger(), (await tapes.info(name)).head
+    for entry in await tapes.read(name, after=await _last_turn_start(tapes, name, head)):
+        ledger.apply(entry.record(), entry.turn_id)
     return ledger
 
 

@@ -93,8 +93,12 @@ class _McpTool(Tool):
         self._server, self._name = server, listed.name
 
     async def run(self, input: dict[str, Any], context: Context[Any]) -> ToolOutput:
+        from turnkit.turn.mcp_connection import Unanswered
+
         try:
             return _output(await self._server.call(self._name, input))
+        except Unanswered as error:
+            return ToolOutput(str(error), failed=True, lost=True)
         except TurnError as error:
             raise ToolError(str(error)) from None
 

@@ -37,6 +37,10 @@ MAX_MESSAGE_BYTES = 32 * 1024 * 1024
 Spawn = Callable[..., Awaitable[Child]]
 
 
+class Unanswered(TurnError):
+    """The server got a call, and went away."""
+
+
 class NotDelivered(TurnError):
     """The server did not take the call, so a new connection may."""
 
@@ -214,7 +218,7 @@ class Connection:
             if isinstance(error.__cause__, httpx2.ConnectError):
                 raise TurnError(f"{self._label} cannot be reached; the call was not sent") from None
             how = f"was stopped ({self._fault})" if self._fault else "went away"
-            raise TurnError(
+            raise Unanswered(
                 f"{self._label} {how} during the call, so its outcome is unknown. "
                 "Check whether it took effect before you repeat it."
             ) from None

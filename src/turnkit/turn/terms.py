@@ -4,11 +4,10 @@ from typing import TYPE_CHECKING, Any, cast
 
 import msgspec
 
-from turnkit.core.errors import UsageError
 from turnkit.core.interactions import Defer
 from turnkit.tape.records import Started
 from turnkit.turn.budget import Budget
-from turnkit.turn.options import Setup, TurnOptions
+from turnkit.turn.options import TurnOptions
 from turnkit.turn.output import Expected
 
 if TYPE_CHECKING:
@@ -53,6 +52,11 @@ def restored_options(settings: dict[str, Any], given: TurnOptions) -> TurnOption
     return cast(TurnOptions, options)
 
 
+def as_defaults(options: TurnOptions, settings: dict[str, Any]) -> TurnOptions:
+    """Options that are meant for any turn must not lift the cap that this one was given."""
+    return options | {"budget": None} if "budget" in settings else options
+
+
 def difference(
     first: Started, tape: str, agent: "Agent", cwd: str, given: TurnOptions
 ) -> str | None:
@@ -80,18 +84,3 @@ def misfit(agent: "Agent", first: Started, expected: Expected | None) -> str | N
         if settings.get(name) != own.get(name):
             return f"it began with another {name}: resume its tape to move it"
     return None
-
-
-def check_resumer(
-    settings: dict[str, Any], setup: Setup, expected: Expected | None, parent: "Turn | None"
-) -> None:
-    """Raise `UsageError` if the turn would go on without something that bound it."""
-    if "parent" in settings and parent is None:
-        raise UsageError(f"this is a delegate's turn: resume tape {settings['parent']!r}")
-    if settings.get("guarded") and not setup.guarded:
-        raise UsageError("hooks guard this turn: resume it with an agent that has them")
-    confined = settings.get("sandbox")
-    if confined and confined != (setup.sandbox and setup.sandbox.to_dict()):
-        raise UsageError(f"this turn has sandbox={confined}: resume it with the same")
-    if settings.get("output") and not expected:
-        raise UsageError(f"this turn has output={settings['output']}: pass it to resume")

@@ -9,6 +9,7 @@ import turnkit as tk
 from turnkit.app import console
 from turnkit.app.config import Config
 from turnkit.app.config.server import OWNER
+from turnkit.app.store import last_turn
 from turnkit.fleet.schedules import Schedule, fire, last_run
 
 
@@ -17,15 +18,23 @@ class ServedAgent:
     agent: tk.Agent
     description: str
     options: dict[str, Any]
-    """Its budget and timeout, for every turn whoever begins or resumes it."""
+    """Its budget and timeout, for each turn that the server begins."""
     draining: bool = False
 
     async def start(
         self, prompt: str, tape: str | None = None, caller: str = OWNER
     ) -> tk.TurnHandle:
         self._check_open()
-        return await self.agent.start(
-            prompt, tape=tape, caller=caller, interactions=tk.Defer(), **self.options
+        agent, cwd = self.agent, None
+        if last := await last_turn(agent.tapes, tape) if tape else None:
+            if last.settings.get("sandbox") and not agent.setup.sandbox:
+                raise tk.UsageError(
+                    f"the tape's last turn was confined, and {agent.name} has no sandbox: choose "
+                    "an agent that has one, or go on with turnkit run --tape"
+                )
+            cwd = last.settings["cwd"] if last.agent == agent.name else None
+        return await agent.start(
+            prompt, tape=tape, cwd=cwd, caller=caller, interactions=tk.Defer(), **self.options
         )
 
     async def fire(self, schedule: Schedule) -> tk.TurnHandle:

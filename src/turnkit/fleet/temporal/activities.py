@@ -25,12 +25,13 @@ from turnkit.turn.lifecycle import abandon, play
 from turnkit.turn.options import TurnOptions
 from turnkit.turn.results import final_result
 from turnkit.turn.steward import last_bound
+from turnkit.turn.terms import as_defaults
 from turnkit.turn.turn import Turn
 
 LEASE_CHECK_INTERVAL = 0.5
 """Seconds between tries at a tape that an earlier attempt still holds."""
 REFUSAL_PAUSE = timedelta(seconds=10)
-"""The wait between tries at an approved turn that a worker cannot run."""
+"""The wait between tries at a turn that has begun, and that a worker cannot go on with."""
 MAX_REPORTED_TEXT = 100_000
 """The characters of an answer that a calling workflow gets. Temporal bounds its payloads."""
 
@@ -103,11 +104,12 @@ class Activities:
 
     async def _resume(self, first: Marked, id: str) -> TurnResult[Any]:
         settings = first.entry.payload["settings"]
-        options = self.options
+        options = as_defaults(self.options, settings)
         if "defer" in settings:  # The caller's choice stands.
             options = options | {"interactions": None}
         admission = Admission(self.agent, self.outputs.get(settings.get("output")), options)
         try:
+            await self._check_provider(first, id)
             admitted = await _admitted(admission, first.tape, id)
         except StoreError:
             raise
@@ -124,6 +126,13 @@ class Activities:
                 return result
             raise  # It was suspended, or its lease was lost.
 
+    async def _check_provider(self, first: Marked, id: str) -> None:
+        """A conversation that has begun is not moved to another vendor unasked."""
+        if first.entry.payload["settings"].get("provider") != self.agent.settings().get("provider"):
+            last = await last_bound(self.agent.tapes, first.tape, id)
+            if last and last.id != first.entry.id and not await final_result(self.agent.tapes, id):
+                raise UsageError("it began with another provider: resume its tape to move it")
+
     async def _refuse(self, tape: str, id: str, cause: Exception) -> TurnResult[Any]:
         """Fail a turn that workers cannot run, so that its caller does not wait for ever."""
         agent, tapes = self.agent, self.agent.tapes
@@ -133,8 +142,8 @@ class Activities:
         writer = await tapes.hold(tape)
         try:
             ledger = await load_ledger(tapes, writer, None)
-            if ledger.turn_id == id and ledger.unfinished and ledger.grants:
-                # An approval is not lost to a bad deploy: a later worker may have what it needs.
+            if ledger.turn_id == id and ledger.unfinished and not ledger.queued:
+                # Approvals and work are not lost to a bad deploy: a later worker may do better.
                 raise ApplicationError("no worker can run it yet", next_retry_delay=REFUSAL_PAUSE)
             if ledger.turn_id == id and ledger.unfinished:
                 await abandon(Turn(agent, id, tapes, writer, ledger, {}, agent.setup.cwd), cause)

@@ -10,7 +10,7 @@ import shlex
 import signal
 import threading
 import time
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
 from contextlib import closing
 from dataclasses import replace
 from typing import TYPE_CHECKING, Self
@@ -60,6 +60,7 @@ class Processes:
         *,
         cwd: Folder = ".",
         env: Mapping[str, str | None] | None = None,
+        secrets: Iterable[str] = (),
         ready: Ready = None,
         ready_timeout: float = defaults.READY_TIMEOUT,
         restart: Restart = "never",
@@ -96,7 +97,7 @@ class Processes:
             argv=[*words],
             cwd=folder,
             env=variables,
-            secrets=[*secrets_in(variables)],
+            secrets=[*secrets_in(variables), *filter(None, secrets)],
             check=check,
             ready_timeout=ready_timeout,
             restart=restart,
