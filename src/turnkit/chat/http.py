@@ -113,8 +113,8 @@ class Http:
             await self._read(response.content, wait, receive)
         finally:
             watchdog.waits.discard(wait)
-            if response is not None:
-                response.release()  # Closes the connection unless the body has ended.
+            if response is not None and not response.closed:
+                response.release()  # The body has not ended, so this closes its connection.
 
     async def disconnect(self) -> None:
         await self._sessions.close()

@@ -1,6 +1,7 @@
 """The embedded loop as an agent."""
 
 from collections.abc import Iterable, Sequence
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 
@@ -74,9 +75,12 @@ class EmbeddedAgent(Agent):
         return await server_spawner(self.setup.sandbox, self.tapes)(argv, **options)
 
     def settings(self) -> dict[str, Any]:
+        return {"provider": self.provider, "model": self.client.model, "base_url": self._address}
+
+    @cached_property
+    def _address(self) -> str:
         address = urlsplit(self.client.base_url)  # A password or a query there may be a key.
-        public = address._replace(netloc=address.netloc.rpartition("@")[2], query="").geturl()
-        return {"provider": self.provider, "model": self.client.model, "base_url": public}
+        return address._replace(netloc=address.netloc.rpartition("@")[2], query="").geturl()
 
     def keys(self, cwd: str) -> Iterable[str]:
         return self.client.secrets

@@ -8,7 +8,7 @@ import msgspec
 from msgspec.structs import replace
 
 from turnkit.chat import Reply
-from turnkit.core.calls import TOO_DEEP, Call, is_too_deep
+from turnkit.core.calls import MAX_NESTING, TOO_DEEP, Call, is_too_deep
 from turnkit.core.errors import ContextOverflow, IncompleteAnswer, StepLimit
 from turnkit.core.events import Event, Notice, Retrying
 from turnkit.core.ids import new_id
@@ -128,7 +128,7 @@ async def _in_order(turn: Turn, toolbox: Toolbox, uses: Iterable[ToolUse]) -> No
             mistake = f"The arguments are cut off or are not a JSON object ({error})."
             await turn.reject(Call(use.id, use.name), mistake)
             continue
-        if is_too_deep(input):
+        if len(use.arguments) > MAX_NESTING and is_too_deep(input):
             await turn.reject(Call(use.id, use.name), TOO_DEEP)
         elif (tool := toolbox.tools.get(use.name)) is None:
             names = ", ".join(spec.name for spec in toolbox.specs) or "none"

@@ -112,8 +112,10 @@ class Admission:
             if not announced and (earlier := await self._earlier(id, digest, cwd, wait)):
                 return earlier
         turn_id, name = id or self._ticket or new_id(), options.get("tape") or tapes.new_name()
-        context = Context(options.get("deps"), options.get("caller"), name, turn_id, cwd)
-        message, canned = await self._intercept(context, message)
+        canned = None
+        if self._agent.setup.hooked:
+            context = Context(options.get("deps"), options.get("caller"), name, turn_id, cwd)
+            message, canned = await self._intercept(context, message)
         if canned is not None:  # That answer is known only here, and needs no worker.
             self._ticket = None
         writer, ledger = await self._hold_in_line(name)

@@ -65,9 +65,9 @@ class Gate:
         await checkpoint(turn, calls=1)
         cut = self._cut(call)
         idempotent = idempotent or not acts(call)
-        turn.record(r.Called(call, cut.key if cut else new_id(), grant, idempotent))
+        called = turn.record(r.Called(call, cut.key if cut else new_id(), grant, idempotent))
         await turn.commit()
-        await turn.emit(ToolCall.of(call, "running"))
+        await turn.emit(ToolCall.of(called.call, "running"), clean=True)
         return call
 
     async def _decide(

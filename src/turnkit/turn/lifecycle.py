@@ -140,9 +140,10 @@ async def _end(turn: Turn, stop: Stop | None, patience: float) -> TurnResult[Any
     except SinkError as failure:
         error = error or failure
     try:
-        for call in cut_off:
-            await turn.hook(turn.setup.hooks.after_call(turn.context(call.id), call))
-        await turn.hook(turn.setup.hooks.after_turn(turn.context(), result))
+        if turn.setup.hooked:
+            for call in cut_off:
+                await turn.hook(turn.setup.hooks.after_call(turn.context(call.id), call))
+            await turn.hook(turn.setup.hooks.after_turn(turn.context(), result))
     except TurnError as failure:
         error = error or failure
     if isinstance(error, TurnError):

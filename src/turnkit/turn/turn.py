@@ -250,6 +250,8 @@ class Turn:
             return await call
 
     async def instructions(self) -> str:
+        if not self.setup.hooked:
+            return self.setup.instructions
         return await self.hook(self.setup.all_instructions(self.context()))
 
     async def view(self) -> View:
