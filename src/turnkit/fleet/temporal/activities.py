@@ -178,6 +178,8 @@ async def _outlasting_cancellation(turn: Turn) -> TurnResult[Any]:
                 turn.wish(r.Control(turn.id, "cancel"))
             elif not (why and (why.timed_out or why.not_found)):
                 turn.stop("suspended")
+    if turn.stopped == "suspended":
+        log.info("turn %s was suspended, and the next worker goes on with it", turn.id)
     return playing.result()
 
 

@@ -34,12 +34,10 @@ def heartbeating(name: str) -> Callable[[Callable[P, Awaitable[T]]], Callable[P,
                 raise
             except Exception as error:
                 kind = type(error).__name__
-                if isinstance(error, TurnCancelled) and error.retryable:
-                    log.info("a turn was suspended, and the next worker goes on with it")
-                elif isinstance(error, TurnkitError):
-                    log.info("%s will be tried again: %s", name, error)
-                else:
+                if not isinstance(error, TurnkitError):
                     log.exception("%s will be tried again", name)
+                elif not (isinstance(error, TurnCancelled) and error.retryable):  # Not suspended.
+                    log.info("%s will be tried again: %s", name, error)
             finally:
                 beating.cancel()
             # Temporal would keep the message and the causes, which may name a tape.
