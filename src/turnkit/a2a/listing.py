@@ -66,9 +66,7 @@ async def page(
     closings = await closed(token, size + 1)
     rest = [each for each in unclosed.values() if not token or each < token]
     found = heapq.nlargest(size + 1, [*rest, *closings])
-    token, total = (
-        found[size - 1] if len(found) > size else "",
-        len(unclosed) + await count_closed(),
-    )
+    token = found[size - 1] if len(found) > size else ""
+    total = len(unclosed) + await count_closed()
     response = pb.ListTasksResponse(next_page_token=token, page_size=size, total_size=total)
     return {each.partition("-")[2]: closings.get(each) for each in found[:size]}, response

@@ -16,7 +16,7 @@ from turnkit.tape.view import MAX_BRIEFED_RESULT, shorten
 from turnkit.turn.admission import Admission
 from turnkit.turn.context import Context, Parked
 from turnkit.turn.fallback import require_sandbox
-from turnkit.turn.ledger import read_ledger
+from turnkit.turn.ledger import delegate_id, read_ledger
 from turnkit.turn.options import TurnOptions
 from turnkit.turn.tools import Tool, ToolError
 
@@ -66,7 +66,7 @@ class Delegate(Tool):
             if not isinstance(event, TurnStarted | TurnEnded | UsageUpdated | RawFrame):
                 await parent.emit(replace(event, parent=event.parent or context.call_id))
 
-        id = f"{parent.id}/{context.idempotency_key}"
+        id = delegate_id(parent.id, context.idempotency_key)
         options: TurnOptions = {
             "id": id,
             "tape": f"{parent.tape}/{context.idempotency_key}",

@@ -82,9 +82,14 @@ class Fallback(Agent):
         return await last.drive(turn)
 
 
+def members_of(agent: Agent) -> tuple[Agent, ...]:
+    """The agents that may run its turn."""
+    return agent.agents if isinstance(agent, Fallback) else (agent,)
+
+
 def require_sandbox(agent: Agent, role: str) -> None:
     """For one that takes on a confined agent's work. A remote one runs nothing on this machine."""
-    for each in agent.agents if isinstance(agent, Fallback) else [agent]:
+    for each in members_of(agent):
         if each.setup.sandbox is None and not each.provider.startswith("a2a:"):
             from turnkit.process.sandboxes import SandboxError
 

@@ -4,6 +4,7 @@ A running turn applies each record as it writes it, and another process gets the
 reading them back. That is all there is to resuming.
 """
 
+from collections.abc import Iterable
 from contextlib import suppress
 
 from msgspec.structs import replace
@@ -15,7 +16,7 @@ from turnkit.core.interactions import Allow, ApprovalRequest, Request
 from turnkit.core.messages import Message
 from turnkit.core.results import TurnResult, Usage
 from turnkit.policy import Policy
-from turnkit.tape import Tapes, Writer
+from turnkit.tape import Entry, Tapes, Writer
 from turnkit.tape import records as r
 from turnkit.tape.view import MAX_BRIEFED_RESULT, View, shorten
 from turnkit.turn.options import SANDBOX_ACCESS
@@ -118,6 +119,10 @@ class Ledger:
         """The cuts that bind the next turn. One that failed does not use up those that it got."""
         got = self.started.cut if self.started else ()
         return [cut for cut in self.cut if cut not in got or (cut.lost and self._failed)]
+
+    def fold(self, entries: Iterable[Entry]) -> None:
+        for entry in entries:
+            self.apply(entry.record(), entry.turn_id)
 
     def apply(self, record: r.Record | None, turn_id: str | None) -> None:
         if self.view is not None:
@@ -229,6 +234,11 @@ def is_function(call: Call) -> bool:
     return call.standing in ("trusted", "approval") and call.kind != "delegate"
 
 
+def delegate_id(turn_id: str | None, key: str) -> str:
+    """The id of the turn that a call with this idempotency key delegates."""
+    return f"{turn_id}/{key}"
+
+
 def call_id_of(request: Request) -> str:
     return request.call.id if isinstance(request, ApprovalRequest) else request.call_id
 
@@ -242,8 +252,7 @@ async def load_ledger(tapes: Tapes, writer: Writer, known: Ledger | None) -> Led
         ledger, after = Ledger(), head and await _last_turn_start(tapes, name, head)
     while after < writer.head:  # Decisions and wishes may come in while this reads.
         head = writer.head
-        for entry in await tapes.read(name, after=after, before=head + 1):
-            ledger.apply(entry.record(), entry.turn_id)
+        ledger.fold(await tapes.read(name, after=after, before=head + 1))
         after = head
     return ledger
 
@@ -251,8 +260,7 @@ async def load_ledger(tapes: Tapes, writer: Writer, known: Ledger | None) -> Led
 async def read_ledger(tapes: Tapes, name: str) -> Ledger:
     """The tape's last turn as it stands now, for one who does not hold the tape."""
     ledger, head = Ledger(), (await tapes.info(name)).head
-    for entry in await tapes.read(name, after=await _last_turn_start(tapes, name, head)):
-        ledger.apply(entry.record(), entry.turn_id)
+    ledger.fold(await tapes.read(name, after=await _last_turn_start(tapes, name, head)))
     return ledger
 
 

@@ -24,7 +24,7 @@ from turnkit.tape.requests import expiry_mark
 from turnkit.tape.view import NOT_RUN, UNKNOWN_OUTCOME
 from turnkit.turn.board import board_of
 from turnkit.turn.hooks import within
-from turnkit.turn.ledger import load_ledger
+from turnkit.turn.ledger import delegate_id, load_ledger
 from turnkit.turn.turn import Stop, Turn
 
 LAST_EVENTS_TIMEOUT = 0.25
@@ -252,7 +252,8 @@ async def abandon(turn: Turn, why: str | TurnError) -> None:
 async def _abandon_delegates(turn: Turn) -> None:
     """Those that wait, or whose host died: only their caller could have resumed them."""
     tapes = turn.tapes
-    for id in [f"{turn.id}/{cut.key}" for cut in turn.ledger.cut if cut.call.kind == "delegate"]:
+    keys = [cut.key for cut in turn.ledger.cut if cut.call.kind == "delegate"]
+    for id in (delegate_id(turn.id, key) for key in keys):
         marked = await tapes.marked(r.UNFINISHED + id)
         if marked and (writer := await tapes.hold(marked.tape, wait=False)):
             try:

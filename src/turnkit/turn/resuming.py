@@ -8,7 +8,7 @@ from turnkit.tape import Tapes
 from turnkit.tape import records as r
 from turnkit.tape.requests import expired
 from turnkit.turn.context import Context
-from turnkit.turn.ledger import Ledger, is_function, read_ledger
+from turnkit.turn.ledger import Ledger, delegate_id, is_function, read_ledger
 from turnkit.turn.options import Demand, Setup, folder
 from turnkit.turn.output import Expected
 from turnkit.turn.tools import Tool
@@ -59,13 +59,11 @@ async def _check_delegate(
 ) -> None:
     from turnkit.turn.delegate import Delegate
 
-    id = f"{caller.turn_id}/{called.key}"
+    id = delegate_id(caller.turn_id, called.key)
     if (first := await tapes.marked(r.UNFINISHED + id)) is None:
         return
-    tool, ledger = (
-        await _tool(agent, called.call.name, context),
-        await read_ledger(tapes, first.tape),
-    )
+    tool = await _tool(agent, called.call.name, context)
+    ledger = await read_ledger(tapes, first.tape)
     if isinstance(tool, Delegate) and not ledger.wish:
         cwd = delegate_folder(ledger, caller, context.cwd)
         inner = Context(context.deps, context.caller, first.tape, id, cwd)
@@ -74,12 +72,13 @@ async def _check_delegate(
 
 
 async def _tool(agent: "Agent", name: str, context: Context[Any]) -> Tool:
-    for each in getattr(agent, "agents", [agent]):  # Any agent of a fallback may have the turn.
-        setup: Setup = each.setup
-        if tool := setup.tools.get(name) or (await setup.with_current_tools(context)).tools.get(
-            name
-        ):
-            return tool
+    from turnkit.turn.fallback import members_of
+
+    for setup in (each.setup for each in members_of(agent)):
+        if name not in setup.tools:
+            setup = await setup.with_current_tools(context)
+        if name in setup.tools:
+            return setup.tools[name]
     raise UsageError(
         f"this turn waits on the tool {name!r}, which {agent.name} lacks: resume it with the "
         "program or the config that has that tool, or cancel it"

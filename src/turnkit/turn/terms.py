@@ -66,7 +66,9 @@ def difference(
         return "caller"
     if given.get("tape"):  # The turn is named twice over, so its agent or folder may have changed.
         return None if given["tape"] == tape else "tape"
-    return "agent" if first.agent != agent.name else "folder" if settings["cwd"] != cwd else None
+    if first.agent != agent.name:
+        return "agent"
+    return None if settings["cwd"] == cwd else "folder"
 
 
 def is_left_to(agent: "Agent", first: Started) -> bool:
@@ -77,10 +79,16 @@ def is_left_to(agent: "Agent", first: Started) -> bool:
 
 def misfit(agent: "Agent", first: Started, expected: Expected | None) -> str | None:
     """Why the agent must not resume a turn of its name unasked."""
-    settings, own = first.settings, agent.settings()
+    settings = first.settings
     if settings.get("output") not in (None, expected and expected.name):
         return f"it has output={settings['output']}"
-    for name in ("provider", "base_url"):  # A conversation is not moved to another vendor.
+    return vendor_change(agent, settings, "provider", "base_url")
+
+
+def vendor_change(agent: "Agent", settings: dict[str, Any], *names: str) -> str | None:
+    """A conversation is not moved to another vendor unasked. `names` are the settings that tell."""
+    own = agent.settings()
+    for name in names:
         if settings.get(name) != own.get(name):
             return f"it began with another {name}: resume its tape to move it"
     return None

@@ -25,7 +25,7 @@ from turnkit.turn.lifecycle import abandon, play
 from turnkit.turn.options import TurnOptions
 from turnkit.turn.results import final_result
 from turnkit.turn.steward import last_bound
-from turnkit.turn.terms import as_defaults
+from turnkit.turn.terms import as_defaults, vendor_change
 from turnkit.turn.turn import Turn
 
 LEASE_CHECK_INTERVAL = 0.5
@@ -127,11 +127,11 @@ class Activities:
             raise  # It was suspended, or its lease was lost.
 
     async def _check_provider(self, first: Marked, id: str) -> None:
-        """A conversation that has begun is not moved to another vendor unasked."""
-        if first.entry.payload["settings"].get("provider") != self.agent.settings().get("provider"):
+        """Only for a turn that has begun. A worker's API address may differ from a server's."""
+        if cause := vendor_change(self.agent, first.entry.payload["settings"], "provider"):
             last = await last_bound(self.agent.tapes, first.tape, id)
             if last and last.id != first.entry.id and not await final_result(self.agent.tapes, id):
-                raise UsageError("it began with another provider: resume its tape to move it")
+                raise UsageError(cause)
 
     async def _refuse(self, tape: str, id: str, cause: Exception) -> TurnResult[Any]:
         """Fail a turn that workers cannot run, so that its caller does not wait for ever."""
